@@ -1,0 +1,19 @@
+"""The kernels as Numba loops. Each public function mirrors its definition in `reference`."""
+
+from .cells import cell_keys, neighbours, partition
+from .dents import attend
+from .descent import climb, roll
+from .lattice import blur, extent, gather, splat
+
+__all__ = [
+    "attend",
+    "blur",
+    "cell_keys",
+    "climb",
+    "extent",
+    "gather",
+    "neighbours",
+    "partition",
+    "roll",
+    "splat",
+]

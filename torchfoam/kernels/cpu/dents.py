@@ -1,0 +1,232 @@
+"""The exact sum over dents, which skips those too far away to count.
+
+Dents are packed side by side in tiles of near neighbours. A box around each tile bounds what it
+can add, and differences are taken in float64, so the sum holds however far the data spans.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..fields import BANDWIDTH, FARTHEST, PERIOD, Dents
+from ..reference import Reading
+from .cells import split
+from .lanes import exp, largest, load, maximum, pointer, rounded, store, total, zeros
+from .launch import each_row, inline, kernel
+
+WIDTH = 32
+_TILE = (0,) * WIDTH
+_NOTHING = -1e300  # the log weight of an empty slot
+_NEGLIGIBLE = 32.0  # a term this far below the largest, in logs, is left out
+GROUP = 8  # queries that share each tile while it is in the cache
+
+
+class Tiles(NamedTuple):
+    """`tiles[i]` has a row per axis, then log weights and half precisions, in bandwidth units.
+
+    `boxes` has a column per tile: its least and greatest values, in the same rows.
+    """
+
+    tiles: Any
+    boxes: Any
+    filled: int
+
+
+@kernel
+def _pack(table: Any, order: Any, bandwidth: Any, tiles: Any, boxes: Any, first: int) -> None:
+    dim = len(bandwidth)
+    for at, row in enumerate(order):
+        tile, slot = divmod(first + at, WIDTH)
+        if slot == 0:
+            tiles[tile], tiles[tile, dim] = 0.0, _NOTHING
+        variance = 1 + table[row, dim + 1]
+        for axis in range(dim):
+            tiles[tile, axis, slot] = table[row, axis] / bandwidth[axis]
+        weight = math.log(table[row, dim]) - 0.5 * dim * math.log(variance)
+        tiles[tile, dim, slot], tiles[tile, dim + 1, slot] = weight, 0.5 / variance
+        for line in range(dim + 2):
+            value = tiles[tile, line, slot]
+            boxes[0, line, tile] = min(boxes[0, line, tile], value) if slot else value
+            boxes[1, line, tile] = max(boxes[1, line, tile], value) if slot else value
+
+
+def arrange(dents: Dents) -> tuple[Any, ...]:
+    """The arguments of `weigh`. New dents are appended to the tiles until too many are unsorted."""
+    index, frame, count = dents.index, dents.frame.numpy(), dents.table.shape[0]
+    if index is None or index.filled < count:
+        table = dents.table.numpy()
+        if index is None or count > len(index.tiles) * WIDTH:
+            z = table[:, :-2] / frame[BANDWIDTH]
+            order = split(z, np.ones(count), 1 + count // 8, 0.0)[1]
+            room = (count + count // 8) // WIDTH + 4
+            boxes = np.zeros((2, table.shape[1], -(-room // WIDTH) * WIDTH))
+            index = Tiles(np.empty((room, table.shape[1], WIDTH)), boxes, 0)
+        else:
+            order = np.arange(index.filled, count)
+        _pack(table, order, frame[BANDWIDTH], index.tiles, index.boxes, index.filled)
+        index = dents.index = Tiles(index.tiles, index.boxes, count)
+    images = np.zeros(frame.shape[1], np.int64)
+    for axis, number in dents.images:
+        images[axis] = number
+    return index.tiles[: -(-count // WIDTH)], index.boxes, images, math.log(dents.gain)
+
+
+@inline
+def _nearest(offset: Any, period: float) -> Any:
+    return offset - rounded(offset * (1 / period)) * period
+
+
+@inline
+def _bound(boxes: Any, z: Any, at: int, period: Any, dim: int, bounds: Any, into: int) -> None:
+    """The largest log term that each tile could give the query at `z[at:]`."""
+    data, room = pointer(boxes), boxes.shape[2]
+    high = (dim + 2) * room
+    for tile in range(0, room, WIDTH):
+        squared = zeros(_TILE)
+        for axis in range(dim):
+            low = load(data, axis * room + tile, _TILE)
+            half = (load(data, high + axis * room + tile, _TILE) - low) * 0.5
+            offset = low + half - z[at + axis]
+            if period[axis] > 0:
+                offset = _nearest(offset, period[axis])
+            gap = maximum(maximum(offset, 0.0 - offset) - half * (1 + 1e-15), 0.0)
+            squared = gap * gap + squared
+        weight = load(data, high + dim * room + tile, _TILE)
+        precision = load(data, (dim + 1) * room + tile, _TILE)
+        store(bounds, into + tile, weight - squared * precision)
+
+
+@inline
+def _terms(data: Any, tile: int, z: Any, at: int, period: Any, dim: int, wraps: bool) -> Any:
+    """The log terms of one tile, from each dent's nearest image."""
+    squared = zeros(_TILE)
+    if wraps:
+        for axis in range(dim):
+            offset = load(data, tile + axis * WIDTH, _TILE) - z[at + axis]
+            if period[axis] > 0:
+                offset = _nearest(offset, period[axis])
+            squared = offset * offset + squared
+    else:
+        for axis in range(dim):
+            offset = load(data, tile + axis * WIDTH, _TILE) - z[at + axis]
+            squared = offset * offset + squared
+    precision = load(data, tile + (dim + 1) * WIDTH, _TILE)
+    return load(data, tile + dim * WIDTH, _TILE) - squared * precision
+
+
+@kernel
+def _images(tile: Any, axis: int, z: float, period: float, images: int, result: Any) -> None:
+    """How much the farther images add to each dent, and its mean offset over all of them."""
+    for slot in range(WIDTH):
+        offset = tile[axis, slot] - z
+        offset -= period * np.rint(offset / period)
+        factor, moment = 1.0, offset
+        for image in range(-images, images + 1):
+            shift = image * period
+            farther = shift * (shift + 2 * offset) * tile[-1, slot]
+            if image and farther < _NEGLIGIBLE:
+                factor += math.exp(-farther)
+                moment += math.exp(-farther) * (offset + shift)
+        result[axis, slot] = moment / factor
+        result[-1, slot] *= factor
+
+
+@inline
+def workspace(boxes: Any, dim: int) -> Any:
+    return (
+        np.empty((GROUP, dim)),
+        np.empty(dim),
+        np.empty((GROUP, boxes.shape[2])),
+        np.empty((GROUP, WIDTH)),
+        np.empty((dim + 1, WIDTH)),
+    )
+
+
+@kernel
+def weigh(
+    field: Any, frame: Any, x: Any, active: Any, level: Any, score: Any, slopes: bool, work: Any
+) -> None:
+    """The log height, and with `slopes` the score, at the active rows of a group."""
+    tiles, boxes, images, log_gain = field
+    queries, periods, bounds, sums, wrapped = work
+    data, z, period, dim = pointer(tiles), pointer(queries), pointer(periods), x.shape[1]
+    size, wraps = (dim + 2) * WIDTH, False
+    for axis in range(dim):
+        period[axis] = frame[PERIOD, axis] / frame[BANDWIDTH, axis]
+        wraps |= period[axis] > 0
+    for row in range(len(x)):
+        if not active[row]:
+            continue
+        for axis in range(dim):
+            value = np.maximum(x[row, axis] / frame[BANDWIDTH, axis], -FARTHEST)
+            z[row * dim + axis], score[row, axis] = np.minimum(value, FARTHEST), 0.0
+        _bound(boxes, z, row * dim, period, dim, pointer(bounds), row * bounds.shape[1])
+        best = 0
+        for tile in range(len(tiles)):
+            best = tile if bounds[row, tile] > bounds[row, best] else best
+        level[row] = largest(_terms(data, best * size, z, row * dim, period, dim, wraps))
+        bounds[row, best] = np.inf
+        store(pointer(sums), row * WIDTH, zeros(_TILE))
+    for tile in range(len(tiles)):
+        for row in range(len(x)):
+            if not active[row] or bounds[row, tile] < level[row] - _NEGLIGIBLE:
+                continue
+            terms = _terms(data, tile * size, z, row * dim, period, dim, wraps)
+            top = largest(terms)
+            if top < level[row] - _NEGLIGIBLE:
+                continue
+            running = load(pointer(sums), row * WIDTH, _TILE)
+            if top > level[row]:
+                shrink, level[row] = math.exp(level[row] - top), top
+                running = running * shrink
+                for axis in range(dim):
+                    score[row, axis] *= shrink
+            weights = exp(terms - level[row])
+            if wraps:
+                store(pointer(wrapped), dim * WIDTH, weights)
+                for axis in range(dim):
+                    if period[axis] > 0:
+                        at = z[row * dim + axis]
+                        _images(tiles[tile], axis, at, period[axis], images[axis], wrapped)
+                weights = load(pointer(wrapped), dim * WIDTH, _TILE)
+            store(pointer(sums), row * WIDTH, running + weights)
+            if slopes:
+                weights = weights * load(data, tile * size + (dim + 1) * WIDTH, _TILE)
+                for axis in range(dim):
+                    if period[axis] > 0:
+                        offset = load(pointer(wrapped), axis * WIDTH, _TILE)
+                    else:
+                        offset = load(data, tile * size + axis * WIDTH, _TILE) - z[row * dim + axis]
+                    pointer(score)[row * dim + axis] += total(offset * weights)
+    for row in range(len(x)):
+        if active[row]:
+            mass = total(load(pointer(sums), row * WIDTH, _TILE))
+            level[row] += math.log(mass) + log_gain
+            for axis in range(dim):
+                score[row, axis] *= 2 / mass
+
+
+@kernel
+def _attend(field: Any, frame: Any, x: Any, level: Any, score: Any, slopes: bool, *span: int) -> None:
+    work, active = workspace(field[1], x.shape[1]), np.ones(GROUP, np.bool_)
+    unused = np.empty((GROUP, x.shape[1]))
+    for start in range(span[0], span[1], GROUP):
+        rows = slice(start, min(start + GROUP, span[1]))
+        into = score[rows] if slopes else unused
+        weigh(field, frame, x[rows], active, level[rows], into, slopes, work)
+
+
+def cost(dents: Dents) -> float:
+    """Roughly the nanoseconds that one query takes."""
+    return 100 + dents.table.numel() / 20
+
+
+def attend(dents: Dents, x: Tensor, order: int) -> Reading:
+    rows, frame = x.numpy(), dents.frame.numpy()
+    level, score = np.empty(len(rows)), np.empty((len(rows) if order else 0, rows.shape[1]))
+    each_row(_attend, len(rows), cost(dents), arrange(dents), frame, rows, level, score, order > 0)
+    gradient = torch.from_numpy(score / frame[BANDWIDTH]) if order else None
+    return torch.from_numpy(level), gradient, None

@@ -1,0 +1,175 @@
+"""Short float64 vectors for Numba, which by itself vectorises loops but not stencils.
+
+`Lanes` take `+`, `-` and `*` with each other or with a number. LLVM maps any width to the
+machine's registers. Widths are given as tuples, because a tuple's length is part of its type.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from .launch import INLINE, inline
+
+_DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
+
+
+class Lanes(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.llvm = ir.VectorType(_DOUBLE, width)
+        super().__init__(f"Lanes({width})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        super().__init__(manager, kind, kind.llvm)
+
+
+def _shuffle(builder: Any, vector: Any, picks: Any) -> Any:
+    mask = ir.Constant(ir.VectorType(_INT, len(picks)), list(picks))
+    return builder.shuffle_vector(vector, vector, mask)
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> Any:
+    if isinstance(kind, Lanes):
+        return value
+    number = context.cast(builder, value, kind, types.float64)
+    first = builder.insert_element(ir.Constant(lanes.llvm, ir.Undefined), number, _INT(0))
+    return _shuffle(builder, first, [0] * lanes.width)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    return lambda builder, a, b: getattr(builder, name)(a, b, flags=["contract"])
+
+
+def _lanewise(emit: Callable[..., Any]) -> Any:
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        lanes = a if isinstance(a, Lanes) else b
+
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            pairs = zip(values, (a, b), strict=True)
+            return emit(builder, *(_spread(context, builder, *pair, lanes) for pair in pairs))
+
+        return lanes(a, b), generate
+
+    return intrinsic(apply)
+
+
+def _reduction(emit: Callable[..., Any]) -> Any:
+    def apply(_: Any, lanes: Lanes) -> Any:
+        def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+            vector, width = values[0], lanes.width
+            while width > 1:
+                low = _shuffle(builder, vector, range(width // 2))
+                high = _shuffle(builder, vector, range(width // 2, width))
+                vector, width = emit(builder, low, high), width // 2
+            return builder.extract_element(vector, _INT(0))
+
+        return types.float64(lanes), generate
+
+    return intrinsic(apply)
+
+
+def _operator(symbol: Callable[..., Any], name: str) -> None:
+    apply = _lanewise(_arithmetic(name))
+
+    @overload(symbol, jit_options=INLINE, strict=False)
+    def _(a: Any, b: Any) -> Any:
+        if isinstance(a, Lanes) or isinstance(b, Lanes):
+            return lambda a, b: apply(a, b)
+        return None
+
+
+_operator(operator.add, "fadd")
+_operator(operator.sub, "fsub")
+_operator(operator.mul, "fmul")
+maximum = _lanewise(_larger)
+total = _reduction(_arithmetic("fadd"))  # reductions need a width that is a power of two
+largest = _reduction(_larger)
+
+
+@intrinsic
+def pointer(_: Any, array: Any) -> Any:
+    """The data of a contiguous array, to index with no reference counting or negative indices."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return context.make_array(array)(context, builder, values[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+@intrinsic
+def load(_: Any, data: Any, at: Any, width: Any) -> Any:
+    """`len(width)` numbers from `data[at:]`."""
+    lanes = Lanes(len(width))
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.load(builder.gep(values[0], [values[1]]), align=8, typ=lanes.llvm)
+
+    return lanes(data, types.intp, width), generate
+
+
+@intrinsic
+def store(_: Any, data: Any, at: Any, lanes: Any) -> Any:
+    """Write `lanes` to `data[at:]`."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), lanes.llvm.as_pointer())
+        builder.store(values[2], address, align=8)
+        return context.get_dummy_value()
+
+    return types.none(data, types.intp, lanes), generate
+
+
+@intrinsic
+def zeros(_: Any, width: Any) -> Any:
+    lanes = Lanes(len(width))
+    return lanes(width), lambda *_: ir.Constant(lanes.llvm, None)
+
+
+@intrinsic
+def lane(_: Any, lanes: Any, which: Any) -> Any:
+    return types.float64(lanes, types.intp), lambda _, builder, __, v: builder.extract_element(*v)
+
+
+@intrinsic
+def rounded(_: Any, lanes: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        kind, name = ir.FunctionType(lanes.llvm, [lanes.llvm]), f"llvm.rint.v{lanes.width}f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+    return lanes(lanes), generate
+
+
+@intrinsic
+def _power_of_two(_: Any, lanes: Any) -> Any:
+    """2ⁿ for whole n in [−1023, 1023], by writing n into the exponent. The lowest gives 0."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        words = ir.VectorType(ir.IntType(64), lanes.width)
+        biased = builder.fadd(values[0], ir.Constant(lanes.llvm, [2.0**52 + 1023] * lanes.width))
+        bits = builder.shl(builder.bitcast(biased, words), ir.Constant(words, [52] * lanes.width))
+        return builder.bitcast(bits, lanes.llvm)
+
+    return lanes(lanes), generate
+
+
+@inline
+def exp(x: Any) -> Any:
+    """eˣ for x ≤ 0, to a relative 1e-14. It stops at e⁻³⁰⁰, as subnormal products are slow."""
+    x = maximum(x, -300.0)
+    n = rounded(x * 1.4426950408889634)
+    r = x - n * 0.6931471805599453
+    series = (((r * (1 / 39916800) + 1 / 3628800) * r + 1 / 362880) * r + 1 / 40320) * r + 1 / 5040
+    series = (((series * r + 1 / 720) * r + 1 / 120) * r + 1 / 24) * r + 1 / 6
+    return (((series * r + 0.5) * r + 1.0) * r + 1.0) * _power_of_two(n)

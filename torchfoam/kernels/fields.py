@@ -1,0 +1,55 @@
+"""What the kernels read, and the constants that every back end shares.
+
+A field's *height* is its density relative to the peak of one dent that holds all the mass, so it
+lies in [0, 1] in any units and dimension. Its *score* is the gradient of the log height, per
+bandwidth; a step of that size is one step of mean shift.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+# Rows of a `frame`, a float64 table with a column per axis. A period of 0 means none. Only a
+# lattice has the last two: the point x lies at node number `x * SCALE - ORIGIN`.
+BANDWIDTH, LOW, PERIOD, SCALE, ORIGIN = range(5)
+
+#: A height below this is flat ground, and a memory that faint is forgotten.
+FLOOR = 1e-15
+#: No dent lies more bandwidths than this from zero, so that squared distances stay finite.
+FARTHEST = 1e100
+#: A dent on a periodic axis is summed over its images within this many bandwidths.
+IMAGE_REACH = 8.0
+
+# The descent; see `reference.roll`. Lengths are in bandwidths.
+TRUST = 0.5  # the longest step that goes beyond mean shift
+LATTICE_REACH = 2.0  # the longest step on a lattice, whose cut-off tails overstate the score
+FAST, SLOW, AT_REST = 0.1, 1e-3, 1e-9  # sizes of the score
+NUDGE = 1e-5
+GOLDEN_ANGLE = 2.399963229728653  # makes a direction that no symmetry of the data shares
+MAX_STEPS = 2000
+
+
+class Lattice(NamedTuple):
+    """Cubic B-spline coefficients in float64. The height is `gain` times their spline."""
+
+    values: Tensor
+    frame: Tensor
+    gain: float
+
+
+@dataclass
+class Dents:
+    """Gaussian dents. The height is `gain` times their weighted sum.
+
+    Each row of the float64 `table` holds a centre, a weight, and the variance that merging has
+    added to the dent, in squared bandwidths. Rows are never overwritten. `images` pairs each
+    periodic axis with the number of images to sum on either side. `index` is a back end's own
+    arrangement of the table's first rows; it may be handed on to a longer table.
+    """
+
+    table: Tensor
+    frame: Tensor
+    gain: float
+    images: tuple[tuple[int, int], ...]
+    index: Any = None

@@ -1,0 +1,178 @@
+"""A foam's minima, their basins and their hierarchy, found by particles on any storage."""
+
+import math
+from functools import cached_property
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .basins import label_rows
+from .kernels import backend
+from .passes import Tree, flood
+from .space import non_negative, whole
+from .storage import Probes, Storage
+
+_ALONE = 1e-3  # a minimum stands alone if its pass has less than this part of its depth
+
+
+class Attractors(NamedTuple):
+    """Learned patterns, deepest first."""
+
+    position: Tensor  #: `(K, dim)`
+    depth: Tensor  #: −V there
+    share: Tensor  #: the basin's part of the mass
+    barrier: Tensor  #: the climb to a deeper basin; for the deepest, to V = 0
+    parent: Tensor  #: the index of that basin, or −1
+    log_depth: Tensor  #: finite where, in many dimensions, the depth underflows
+
+
+class Landscape:
+    """Valid until the storage changes. `noise` is one over the effective number of rows.
+
+    A particle rolls from every probe, and each distinct resting place is a *minimum*. Those that
+    pass the chosen test are the attractors, and each of the others joins one or is dropped.
+    """
+
+    def __init__(self, storage: Storage, noise: float) -> None:
+        self.storage, self.noise = storage, noise
+        self.minima = storage.space.frame[:0]
+        self.level = self.minima[:, 0]
+        if storage.total and len((probes := storage.probes()).weight):
+            ends = storage.roll(probes.position)[0]
+            first, basin = _distinct(storage.space.embed(ends))
+            self.level, order = storage.climb(ends[first])[0].sort(descending=True, stable=True)
+            self.minima = ends[first[order]]
+            self._probes: Probes = probes
+            self._basin = order.argsort()[basin]
+
+    @cached_property
+    def tree(self) -> Tree:
+        return flood(self.storage, self.minima, self.level, self._probes, self._basin)
+
+    @cached_property
+    def prominence(self) -> np.ndarray:
+        """Each barrier as a part of its minimum's depth."""
+        return -np.expm1(self.tree.level - self.level.cpu().numpy())
+
+    @cached_property
+    def evidence(self) -> np.ndarray:
+        """Each barrier in standard errors.
+
+        The dents' squares give the variance of the depth at the minimum and at the pass. Taking the
+        two as independent errs towards caution where they are close.
+        """
+        height, part = self.level.exp().cpu().numpy(), self.prominence
+        overlap = self.storage.overlap(self.minima).cpu().numpy()
+        variance = (overlap * (2 - part) - height * part**2) * self.noise
+        return part * np.sqrt(height / np.maximum(variance, 1e-12 * self.noise))
+
+    def threshold(self, significance: float) -> float:
+        """The evidence needed, raised so that any of the minima passes by chance as one would."""
+        tested = max(1, int((self.prominence > self.storage.ripple).sum()))
+        if significance > 30:
+            return math.sqrt(significance**2 + 2 * math.log(tested))
+        return -NormalDist().inv_cdf(math.erfc(significance / math.sqrt(2)) / 2 / tested)
+
+    def cut(self, significance: float, count: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """The minima that are attractors, and each minimum's attractor or −1."""
+        significance = non_negative(significance, "significance")
+        count = None if count is None else whole(count, "count", 1)
+        if not len(self.minima):
+            return np.zeros(0, np.int64), np.zeros(0, np.int64)
+        kept = self.prominence > self.storage.ripple
+        dropped = np.zeros_like(kept)
+        if significance:
+            kept &= self.evidence >= self.threshold(significance)
+            dropped = ~kept & (self.prominence > 1 - _ALONE)
+        if count is not None:
+            barrier = self.level.exp().cpu().numpy() * self.prominence
+            ranked = np.argsort(-barrier, kind="stable")
+            kept[ranked[kept[ranked]][count:]] = False
+        owner = _follow(self.tree.across, kept, dropped)
+        # Past the count, a significant minimum is never noise, even if its way leads through some.
+        if count is not None and significance and kept.any():
+            lost = (owner < 0) & ~dropped & (self.evidence >= self.threshold(significance))
+            owner = np.where(lost, _follow(self.tree.across, kept, np.zeros_like(kept)), owner)
+        return np.flatnonzero(kept), owner
+
+    def attractors(self, significance: float, count: int | None, dtype: torch.dtype) -> Attractors:
+        kept, owner = self.cut(significance, count)
+        share = barrier = np.zeros(0)
+        parent = np.zeros(len(kept), np.int64)
+        if len(kept):
+            share = np.bincount(owner + 1, self.shares, len(kept) + 1)[1:]
+            barrier = self.prominence[kept]
+            mask = np.isin(np.arange(len(owner)), kept)
+            beyond = np.append(_follow(self.tree.across, mask, np.zeros_like(mask)), -1)
+            first = beyond[self.tree.across[kept]]
+            parent = first.copy()
+            while (shallower := parent > np.arange(len(kept))).any():
+                parent[shallower] = first[parent[shallower]]
+        index, parents = (torch.from_numpy(each).to(self.level.device) for each in (kept, parent))
+        log_depth = self.level[index] + self.storage.space.log_peak
+        depth = log_depth.exp()
+        return Attractors(
+            self.minima[index].to(dtype),
+            depth.to(dtype),
+            depth.new_tensor(share).to(dtype),
+            (depth * depth.new_tensor(barrier)).to(dtype),
+            parents,
+            log_depth.to(dtype),
+        )
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """Each minimum's part of the mass. Heavy probes that a ridge runs through are divided."""
+        position, weight, edges, cell = self._probes
+        basin, divided = self._basin, edges[:, self._basin[edges[0]] != self._basin[edges[1]]]
+        divided = divided.unique()
+        divided = divided[weight[divided] > 1e-5]
+        if cell is not None and len(divided):
+            divided = divided[weight[divided].topk(min(len(divided), 1024)).indices]
+            pieces = 16 if len(divided) > 128 else 64
+            spots = torch.quasirandom.SobolEngine(len(cell)).draw(pieces, dtype=cell.dtype)
+            spots = (spots.to(cell) + (0.5 / pieces - 0.5)) * cell
+            spots = (position[divided, None] + spots).flatten(0, 1)
+            levels = self.storage.climb(spots)[0].clamp_min(-1e3).view(-1, pieces)
+            parts = levels.softmax(1) * weight[divided, None]
+            weight = torch.cat([weight.index_fill(0, divided, 0), parts.flatten()])
+            basin = torch.cat([basin, self.minimum_of(spots)])
+        return np.bincount(basin.cpu().numpy(), weight.cpu().numpy(), len(self.minima))
+
+    def minimum_of(self, x: Tensor) -> Tensor:
+        """The minimum in which a particle from each row comes to rest."""
+        embed, ends = self.storage.space.embed, self.storage.roll(x.double())[0]
+        return backend(x).neighbours(embed(self.minima), embed(ends), 1)[:, 0]
+
+    def classify(self, x: Tensor, significance: float, count: int | None) -> Tensor:
+        owner = self.cut(significance, count)[1]
+        box = backend(x).extent(x) if len(x) else None
+        self.storage.space.check(x, box)
+        if not box or len(set(owner.tolist())) < 2:
+            return torch.full((len(x),), owner[0] if len(owner) else -1, device=x.device)
+        owners = torch.from_numpy(owner).to(x.device)
+        return label_rows(lambda rows: owners[self.minimum_of(rows)], x, box, self.storage.space)
+
+
+def _distinct(places: Tensor) -> tuple[Tensor, Tensor]:
+    """One row from each group that agrees to 1/50 of a bandwidth, and each row's group.
+
+    A group that the rounding splits is joined again later, as there is no barrier within it.
+    """
+    bits = (places * 50 + 1 / math.pi).floor().add(0.0).view(torch.int64)
+    mixers = np.random.default_rng(0).integers(0, 2**62, places.shape[1]) * 2 + 1
+    keys = ((bits ^ (bits >> 32)) * torch.from_numpy(mixers).to(bits.device)).sum(1)
+    keys, group = keys.unique(return_inverse=True)
+    rows = torch.arange(len(places), device=places.device)
+    return torch.zeros_like(keys).scatter_reduce_(0, group, rows, "amax"), group
+
+
+def _follow(across: np.ndarray, kept: np.ndarray, dropped: np.ndarray) -> np.ndarray:
+    """Go from pass to pass until a kept minimum, and give its rank among those; or else −1."""
+    step = np.append(np.where(kept, np.arange(len(kept)), np.where(dropped, -1, across)), -1)
+    while not np.array_equal(further := step[step], step):
+        step = further
+    return np.append(np.cumsum(kept) - 1, -1)[step[:-1]]
