@@ -3,10 +3,12 @@
 Each name is imported on first use, so the command line starts without loading torch.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+FIRST_PROCESS = os.getpid()  # tells a forked child from its parent
 
 if TYPE_CHECKING:
     from . import audio, board, estimator, kernels, music, plot  # noqa: F401

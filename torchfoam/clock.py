@@ -17,17 +17,17 @@ class Clock(NamedTuple):
     noise: float = 0.0  #: Σ (weight / mass)², one over the effective number of rows
     outside: float = 0.0  #: the part of the mass that fell outside the bounds
 
-    def after(self, other: "Clock", decay: float) -> "Clock":
+    def after(self, later: tuple[float, float, float, float], decay: float) -> "Clock":
         """This memory, faded by `decay`, together with a later one."""
-        old = self.mass * decay
-        mass, time = old + other.mass, self.time + other.time
+        (time, old, noise, outside), (span, new, new_noise, new_outside) = self, later
+        mass, time = old * decay + new, time + span
         if not (mass < 1e250 and time < math.inf):
             raise ValueError(f"weight and dt are too large: mass {mass:g} and time {time:g}")
         if mass < 1e-250:
             return Clock(time)
-        a, b = old / mass, other.mass / mass
-        noise = self.noise * a * a + other.noise * b * b
-        return Clock(time, mass, noise, self.outside * a + other.outside * b)
+        a, b = old * decay / mass, new / mass
+        noise, outside = noise * a * a + new_noise * b * b, outside * a + new_outside * b
+        return tuple.__new__(Clock, (time, mass, noise, outside))  # twice as fast as `Clock(...)`
 
 
 def per_row(value: Any, name: str, shape: tuple[int, ...], device: torch.device) -> Amount:
@@ -50,6 +50,13 @@ def per_row(value: Any, name: str, shape: tuple[int, ...], device: torch.device)
     return values
 
 
+def exposure(k: float, dt: Any) -> Any:
+    """What a row of weight 1 that lasts `dt` counts at its end."""
+    if not k:
+        return dt
+    return (math.expm1(-k * dt) if isinstance(dt, float) else (-k * dt).expm1()) / -k
+
+
 def weigh(
     rows: Tensor, forgetting: float, dt: Amount, gap: Amount, weight: Amount, count: Amount
 ) -> tuple[Amount, Clock]:
@@ -59,16 +66,13 @@ def weigh(
     """
     n, k, span = rows.shape[0], forgetting, dt + gap
     elapsed = span * n if isinstance(span, float) else float(span.sum())
-    if k == 0:
-        weight = weight * dt
-    else:
-        weight = weight * (math.expm1(-k * dt) if isinstance(dt, float) else (-k * dt).expm1()) / -k
-        if n > 1:
-            if isinstance(span, float):
-                age = torch.arange(n - 1, -1, -1, dtype=torch.float64, device=rows.device) * span
-            else:  # summed from the end, so that a long past does not round the recent ages
-                age = torch.cat([span[1:].flip(0).cumsum(0).flip(0), span.new_zeros(1)])
-            weight = weight * age.mul_(-k).clamp_min_(-700).exp_()
+    weight = weight * exposure(k, dt)
+    if k and n > 1:
+        if isinstance(span, float):
+            age = torch.arange(n - 1, -1, -1, dtype=torch.float64, device=rows.device) * span
+        else:  # summed from the end, so that a long past does not round the recent ages
+            age = torch.cat([span[1:].flip(0).cumsum(0).flip(0), span.new_zeros(1)])
+        weight = weight * age.mul_(-k).clamp_min_(-700).exp_()
     mass = weight * n if isinstance(weight, float) else float(weight.sum())
     if not mass:
         return weight, Clock(elapsed)

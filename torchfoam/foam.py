@@ -8,20 +8,20 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 
 from . import archive
-from .clock import Clock, per_row, weigh
+from .clock import Clock, exposure, per_row, weigh
 from .grid import Grid
-from .kernels import backend, tracing
+from .kernels import backend, eager, named, tracing
 from .kernels.fields import FLOOR
 from .landscape import Attractors, Landscape
 from .points import Points
-from .space import Space, non_negative, whole
+from .space import PRECISE, Space, non_negative, whole
 from .storage import Storage
 
 Periodic = Mapping[int, tuple[float, float]]
 Device = torch.device | str | int
-_PRECISE = (torch.float32, torch.float64)
 
 
 class Recall(NamedTuple):
@@ -40,7 +40,7 @@ class Foam(nn.Module):
 
     def __init__(self, storage: Storage, forgetting: float, dtype: torch.dtype | None) -> None:
         super().__init__()
-        if dtype is not None and dtype not in _PRECISE:
+        if dtype is not None and dtype not in PRECISE:
             raise ValueError(f"dtype must be torch.float32, torch.float64 or None, got {dtype}")
         self.storage = storage
         self.forgetting = non_negative(forgetting, "forgetting")
@@ -110,9 +110,33 @@ class Foam(nn.Module):
             gap: Idle time before each row, in which the foam only heals.
             count: How many independent observations each row sums up. Only `significance` uses it.
         """
-        storage = self.storage
+        if weight is None and type(dt) is type(gap) is type(count) is float and not is_compiling():
+            if not gap and count == 1 and self._learn_row(x, dt):
+                return self
+        return self._learn(x, dt, weight, gap, count)
+
+    def _learn_row(self, x: Any, dt: float) -> bool:
+        """The short cut for a single row. It declines whenever there is more to be done."""
+        storage, k = self.storage, self.forgetting
+        if not ((single := storage.space.single(x)) and 0 < dt < 1e100 and k * dt < 100):
+            return False
+        decay, weight = (math.exp(-k * dt), exposure(k, dt)) if k else (1.0, dt)
+        with self._lock:
+            old = self._clock.mass * decay
+            if not (storage.total < 1e100 * old < 1e150 and weight > storage.faint * old):
+                return False
+            pressed = weight * storage.total / old
+            if not storage.add_row(single[0], pressed):
+                return False
+            storage.total += pressed
+            self._commit(self._clock.after((dt, weight, 1.0, 0.0), decay), self._wide or single[2])
+        return True
+
+    @eager
+    def _learn(self, x: Any, dt: Any, weight: Any, gap: Any, count: Any) -> Self:
+        storage, device = self.storage, self.device
         rows, shape = storage.space.rows(x)
-        rows, device = rows.detach() if rows.requires_grad else rows, storage.space.device
+        rows = rows.detach()
         dt, gap = per_row(dt, "dt", shape, device), per_row(gap, "gap", shape, device)
         weight = 1.0 if weight is None else per_row(weight, "weight", shape, device)
         count = per_row(count, "count", shape, device)
@@ -188,7 +212,8 @@ class Foam(nn.Module):
 
     def _commit(self, clock: Clock, wide: bool) -> None:
         # Through `__dict__`: `nn.Module.__setattr__` would take longer than learning a row.
-        self.__dict__.update(_clock=clock, _wide=wide, _landscape=None)
+        own = self.__dict__
+        own["_clock"], own["_wide"], own["_landscape"] = clock, wide, None
         self._buffers[self.storage.name] = self.storage.buffer
 
     # Reading
@@ -234,7 +259,6 @@ class Foam(nn.Module):
 
         return self._read(x, slope, lambda rows: _flat(rows)[:, None].expand_as(rows) + 0, self.dim)
 
-    @torch.compiler.disable
     def recall(self, x: Any) -> Recall:
         """Roll a particle downhill from each row until it rests in a minimum.
 
@@ -242,18 +266,31 @@ class Foam(nn.Module):
         have not converged. The result has no gradient: see `flow` and `FoamLayer`.
         """
         storage = self.storage
+        if not is_compiling() and (single := storage.space.single(x)) and storage.total:
+            row, nested, wide = single
+            with self._lock:
+                position, rested = named("cpu").roll_row(storage.field(), row)
+            if rested[0]:
+                if not (self._dtype is torch.float64 if self._dtype else wide):
+                    position = position.astype("f4")
+                if not nested:
+                    position, rested = position[0], rested.reshape(())
+                return Recall(torch.from_numpy(position), torch.from_numpy(rested))
+        return self._recall(x)
+
+    @eager
+    def _recall(self, x: Any) -> Recall:
+        storage = self.storage
         rows, shape = storage.space.rows(x)
-        rows = rows.detach() if rows.requires_grad else rows
-        rows = rows.double() if self._dtype is torch.float64 else rows
+        rows = rows.detach().double() if self._dtype is torch.float64 else rows.detach()
         with self._lock:
             if storage.total and rows.shape[0]:
                 position, rested = storage.roll(rows)
             else:
                 storage.space.check(rows)
                 position, rested = rows.clone(), torch.zeros_like(rows[:, 0], dtype=torch.bool)
-        if len(shape) != 1:
-            position, rested = position.view(*shape, rows.shape[1]), rested.view(shape)
-        return Recall(position.to(self._dtype) if self._dtype else position, rested)
+        position = position.to(self._dtype or rows.dtype)
+        return Recall(position.view(*shape, self.dim), rested.view(shape))
 
     def landscape(self) -> Landscape:
         """The minima and the passes between them, kept until the foam next changes."""
@@ -262,7 +299,7 @@ class Foam(nn.Module):
                 self._landscape = Landscape(self.storage, self._clock.noise)
             return self._landscape
 
-    @torch.compiler.disable
+    @eager
     def attractors(self, significance: float = 0.0, *, count: int | None = None) -> Attractors:
         """The learned patterns, deepest first.
 
@@ -275,7 +312,7 @@ class Foam(nn.Module):
         with self._lock:
             return self.landscape().attractors(significance, count, self.dtype)
 
-    @torch.compiler.disable
+    @eager
     def classify(self, x: Any, significance: float = 0.0, *, count: int | None = None) -> Tensor:
         """The index in `attractors` of the basin that holds each row, or −1 for a dropped one."""
         rows, shape = self.storage.space.rows(x)
@@ -377,8 +414,8 @@ class Foam(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow a parent to its device and to float32 or float64, but never cast the memory."""
         with self._lock, torch.inference_mode(False):
-            moved = [fn(torch.zeros(1, dtype=kind, device=self.device)) for kind in _PRECISE]
-            if moved[0].dtype == moved[1].dtype and moved[0].dtype in _PRECISE:
+            moved = [fn(torch.zeros(1, dtype=kind, device=self.device)) for kind in PRECISE]
+            if moved[0].dtype == moved[1].dtype and moved[0].dtype in PRECISE:
                 self._dtype = moved[0].dtype
             if moved[0].device != self.device:
                 self.storage.move(moved[0].device)

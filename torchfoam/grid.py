@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .gradients import with_gradient, with_value
-from .kernels import backend, reference, tracing
+from .kernels import backend, named, reference, tracing
 from .kernels.fields import FLOOR, Lattice
 from .kernels.spline import BASIS
 from .mesh import GUARD, MAX_CELLS, Mesh, Window, cells, hull, part, widen
@@ -42,6 +43,10 @@ class Grid(Storage):
         with torch.inference_mode(False):
             self.frame = self.mesh.frame(window)
         self.buffer, self.window = values, window
+        self._lattice = Lattice(values, self.frame, self.mesh.tables)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_lattice": replace(self._lattice, index=None)}
 
     def move(self, device: torch.device) -> None:
         super().move(device)
@@ -64,14 +69,19 @@ class Grid(Storage):
             inner = [widen(nodes, -GUARD) for nodes in needed]
             mesh.check(needed)
             patch, tables = self._zeros(inner), BASIS.to(rows.device).repeat(dim, 1, 1)
-            kernels.splat(patch, mesh.frame(inner), rows, weight, tables, mesh.width // 2 - 2)
+            kernels.splat(Lattice(patch, mesh.frame(inner), tables), rows, weight, mesh.width // 2 - 2)
             patch = kernels.blur(patch, mesh.taps)
         self._make_room(needed, keep, total)
         if patch is None:
-            kernels.splat(self.buffer, self.frame, rows, weight, mesh.tables, GUARD)
+            kernels.splat(self._lattice, rows, weight, GUARD)
         else:
             part(self.buffer, self.window, inner).add_(patch)
         self.total = total
+
+    def add_row(self, row: list[float], weight: float) -> bool:
+        if self.mesh.bounds and not self.mesh.inside(row):
+            return False
+        return named("cpu").splat_row(self._lattice, row, weight, GUARD)
 
     def absorb(self, other: Any, scale: float, keep: float, total: float) -> None:
         live = other.live(self.faint * total / scale) if scale else None
@@ -144,15 +154,18 @@ class Grid(Storage):
     # Reading
 
     def field(self, scale: float = 1.0) -> Lattice:
-        return Lattice(self.buffer, self.frame, scale * self.mesh.volume / self.total)
+        self._lattice.gain = scale * self.mesh.volume / self.total
+        return self._lattice
 
     def height(self, x: Tensor, log_scale: float, sign: int) -> Tensor:
-        field = self.field(sign * math.exp(log_scale))
+        scale = sign * math.exp(log_scale)
         if tracing():
-            return reference.height(field, x).to(x.dtype)
+            gain = scale * self.mesh.volume / self.total
+            return reference.height(replace(self._lattice, gain=gain), x).to(x.dtype)
+        field = self.field(scale)
         if not tracked(x):
-            return backend(x).gather(field, x.detach(), 0)[0]
-        value, gradient, hessian = backend(x).gather(field, x.detach(), 2)
+            return backend(x).gather(field, x.detach(), (0,))[0]
+        value, gradient, hessian = backend(x).gather(field, x.detach(), (0, 1, 2))
         return with_value(x, value, gradient, partial(_times, hessian))
 
     def log_height(self, x: Tensor) -> Tensor:
@@ -161,13 +174,13 @@ class Grid(Storage):
     def slope(self, x: Tensor, log_scale: float) -> Tensor:
         field = self.field(math.exp(log_scale))
         if not tracked(x):
-            return backend(x).gather(field, x.detach(), 1)[1]
-        _, gradient, hessian = backend(x).gather(field, x.detach(), 2)
+            return backend(x).gather(field, x.detach(), (1,))[0]
+        _, gradient, hessian = backend(x).gather(field, x.detach(), (0, 1, 2))
         return with_gradient(x, gradient, partial(_times, hessian))
 
     def overlap(self, x: Tensor) -> Tensor:
         # Exact where the rows near a minimum are spread as a Gaussian, from a point to a plain.
-        value, _, hessian = backend(x).gather(self.field(), x, 2)
+        value, _, hessian = backend(x).gather(self.field(), x, (0, 1, 2))
         width = self.space.bandwidth
         bend = hessian * width * width[:, None] / value.clamp_min(FLOOR)[:, None, None]
         return (2 + torch.linalg.eigvalsh(bend).clamp(-1, 0)).prod(1).rsqrt()

@@ -60,6 +60,14 @@ class Points(Storage):
             self._append(dents, 1.0 if start else keep)
         self.total = total
 
+    def add_row(self, row: list[float], weight: float) -> bool:
+        size, room = self.buffer.shape[0], self._room
+        if room is None or size == room.shape[0] or not self.space.holds(row):
+            return False
+        room.numpy()[size] = [*row, weight, 0.0]
+        self.buffer = self._dents.table = room[: size + 1]
+        return True
+
     def absorb(self, other: Any, scale: float, keep: float, total: float) -> None:
         self._append(_scaled(other.buffer.to(self.buffer), scale), keep)
         self.total = total
@@ -102,17 +110,19 @@ class Points(Storage):
         self._dents.gain = 1 / self.total
         return self._dents
 
-    def _read(self, x: Tensor, order: int) -> tuple[Tensor, Tensor, Any]:
-        """The float64 log height and, for order 1, its gradient and curvature."""
+    def _read(self, x: Tensor) -> tuple[Tensor, Tensor, Any]:
+        """The float64 log height, its gradient and its curvature."""
         field, rows = self.field(), x.detach().double()
-        level, gradient, _ = backend(x).attend(field, rows, order)
-        return level, gradient, order and partial(_bend, replace(field, index=None), rows)
+        level, gradient = backend(x).attend(field, rows, (0, 1))
+        return level, gradient, partial(_bend, replace(field, index=None), rows)
 
     def _level(self, x: Tensor) -> Tensor:
         if tracing():
             dents = Dents(self.buffer, self.space.frame, 1 / self.total, self._images)
             return reference.log_height(dents, x.double())
-        return with_value(x.double(), *self._read(x, 1)) if tracked(x) else self._read(x, 0)[0]
+        if tracked(x):
+            return with_value(x.double(), *self._read(x))
+        return backend(x).attend(self.field(), x.detach().double(), (0,))[0]
 
     def height(self, x: Tensor, log_scale: float, sign: int) -> Tensor:
         return (sign * (self._level(x) + log_scale).exp()).to(x.dtype)
@@ -121,7 +131,7 @@ class Points(Storage):
         return self._level(x).clamp_min(torch.finfo(x.dtype).min / 2).to(x.dtype)
 
     def slope(self, x: Tensor, log_scale: float) -> Tensor:
-        level, gradient, curvature = self._read(x, 1)
+        level, gradient, curvature = self._read(x)
         if tracked(x):
             level = with_value(x.double(), level, gradient, curvature)
             gradient = with_gradient(x.double(), gradient, curvature)
@@ -133,7 +143,7 @@ class Points(Storage):
         squared.frame = squared.frame.clone()
         squared.frame[BANDWIDTH] /= math.sqrt(2)
         squared.table[:, -1] *= 2
-        return (backend(x).attend(squared, x, 0)[0] - self._level(x)).exp()
+        return (backend(x).attend(squared, x, (0,))[0] - self._level(x)).exp()
 
     def probes(self) -> Probes:
         table = self.buffer[self.buffer[:, -2] > self.total * FLOOR / len(self.buffer)]

@@ -12,13 +12,15 @@ from torch import Tensor
 from .kernels import reference
 from .kernels.fields import BANDWIDTH, FARTHEST, PERIOD
 
+PRECISE = (torch.float32, torch.float64)
+_WIDE = {torch.float32: False, torch.float64: True, np.dtype("f4"): False, np.dtype("f8"): True}
 MAX_DIM = 16_384
 
 
 def numbers(value: Any, name: str) -> Tensor:
     """`value` as a float32 or float64 tensor. It may share the caller's memory."""
     if isinstance(value, Tensor):
-        if value.dtype is torch.float32 or value.dtype is torch.float64:
+        if value.dtype in PRECISE:
             return value
         if value.is_complex():
             raise TypeError(f"{name} must hold real numbers, got {value.dtype}")
@@ -90,9 +92,10 @@ class Space:
                     f"period, {period[axis]:g}"
                 )
         self.frame = torch.tensor([self.widths, low, period], dtype=torch.float64, device=device)
-        self.device = self.frame.device
+        self.move(self.frame.device)
         #: The log density at the centre of a lone dent.
         self.log_peak = -sum(math.log(width * math.sqrt(2 * math.pi)) for width in self.widths)
+        self._single_shapes = {(1, dim): True} | ({(dim,): False} if dim > 1 else {})
         self._farthest = FARTHEST * min(self.widths)
 
     @property
@@ -102,11 +105,13 @@ class Space:
     def move(self, device: torch.device) -> None:
         self.frame = self.frame.to(device)
         self.device = self.frame.device
+        self._simple = self.frame.is_cpu and not self.periodic
 
     def rows(self, x: Any) -> tuple[Tensor, tuple[int, ...]]:
         """`x` as contiguous rows on this device, and its leading shape."""
         rows = numbers(x, "x")
         shape = rows.shape
+        leading: tuple[int, ...]
         if len(shape) == 2 and shape[1] == self.dim:
             leading = (shape[0],)
         elif (self.dim == 1 and len(shape) < 2) or shape == (0,):
@@ -117,13 +122,29 @@ class Space:
             raise ValueError(f"x must have shape (..., {self.dim}), got {tuple(shape)}")
         return (rows if rows.device == self.device else rows.to(self.device)).contiguous(), leading
 
+    def single(self, x: Any) -> tuple[list[float], bool, bool] | None:
+        """If `x` is one plain row for the CPU: its values, whether nested, and whether float64.
+
+        Streams of single rows take a short cut, as tensor calls would cost more than the work.
+        """
+        if type(x) not in (Tensor, np.ndarray) or not self._simple:
+            return None
+        nested, wide = self._single_shapes.get(x.shape), _WIDE.get(x.dtype)
+        if nested is None or wide is None:
+            return None
+        return x.tolist()[0] if nested else x.tolist(), nested, wide
+
+    def holds(self, values: list[float]) -> bool:
+        """Whether all these numbers are usable."""
+        return all(abs(value) <= self._farthest for value in values)
+
     def usable(self, rows: Tensor) -> Tensor:
         """Which rows are finite, and small enough to compute with."""
         return (rows.double().abs() <= self._farthest).all(1)
 
     def check(self, rows: Tensor, box: list[list[float]] | None = None) -> None:
         """Refuse the first row that is not usable. A `box` around the rows saves the search."""
-        if box and all(abs(value) <= self._farthest for value in box[0] + box[1]):
+        if box and self.holds(box[0] + box[1]):
             return
         bad = (~self.usable(rows)).nonzero()[:, 0]
         if len(bad):

@@ -47,6 +47,10 @@ class Storage(ABC):
         """Scale what is held by `keep` and add dents, for a new `total`; or raise, unchanged."""
 
     @abstractmethod
+    def add_row(self, row: list[float], weight: float) -> bool:
+        """Add a row from `Space.single` if that is simple, and say so. It leaves `total`."""
+
+    @abstractmethod
     def absorb(self, other: Any, scale: float, keep: float, total: float) -> None:
         """Like `add`, with `scale` times the dents of another storage of the same kind."""
 
@@ -107,7 +111,7 @@ class Storage(ABC):
     def roll(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Where a particle from each row comes to rest, and whether it did."""
         position, rested = backend(x).roll(self.field(), x)
-        if not (rested if rested.numel() == 1 else rested.all()):
+        if not rested.all():
             self.space.check(x)
             self.rescue(position, rested)
         for axis, (low, high) in self.space.periodic.items():  # a minimum on the seam has one name

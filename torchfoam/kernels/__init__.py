@@ -4,19 +4,22 @@
 same functions and are imported on first use.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from . import reference
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _chosen: ContextVar[str | None] = ContextVar("torchfoam.kernels", default=None)
 
 
@@ -34,22 +37,35 @@ def use(name: str) -> Iterator[None]:
 
 def tracing() -> bool:
     """Whether `torch.compile` or `torch.func` is recording, and so must see plain torch."""
-    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    return is_compiling() or torch._C._are_functorch_transforms_active()
+
+
+def eager(function: _Function) -> _Function:
+    """`torch.compiler.disable`, without importing the compiler until something is compiled."""
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if is_compiling():
+            return torch.compiler.disable(function)(*arguments, **options)
+        return function(*arguments, **options)
+
+    return cast(_Function, call)
 
 
 def backend(tensor: Tensor) -> ModuleType:
     """The kernels that serve the device of `tensor`."""
     if name := _chosen.get():
-        return _module(name)
+        return named(name)
     if tensor.is_cpu:
-        return _module("cpu")
+        return named("cpu")
     if tensor.is_cuda and _has_triton() and not torch.are_deterministic_algorithms_enabled():
-        return _module("cuda")
+        return named("cuda")
     return reference
 
 
 @cache
-def _module(name: str) -> ModuleType:
+def named(name: str) -> ModuleType:
+    """The kernels of that name."""
     return import_module(f".{name}", __name__)
 
 

@@ -6,7 +6,7 @@ bandwidth; a step of that size is one step of mean shift.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
 
@@ -30,12 +30,19 @@ GOLDEN_ANGLE = 2.399963229728653  # makes a direction that no symmetry of the da
 MAX_STEPS = 2000
 
 
-class Lattice(NamedTuple):
-    """Cubic B-spline coefficients in float64. The height is `gain` times their spline."""
+@dataclass
+class Lattice:
+    """Cubic B-spline coefficients in float64. The height is `gain` times their spline.
+
+    `tables` has the stencil that a row adds along each axis; see `spline`. `index` is for a back
+    end to keep its own views of the tensors.
+    """
 
     values: Tensor
     frame: Tensor
-    gain: float
+    tables: Tensor
+    gain: float = 1.0
+    index: Any = None
 
 
 @dataclass

@@ -10,8 +10,6 @@ from . import fields as f
 from .fields import Dents, Lattice
 from .spline import BASIS
 
-Reading = tuple[Tensor, Tensor | None, Tensor | None]
-
 
 def rows_at_once(width: int, like: Tensor) -> int:
     """How many rows of `width` temporary numbers each to work on at a time."""
@@ -56,10 +54,9 @@ def _stencil(
     return index, weights
 
 
-def splat(
-    values: Tensor, frame: Tensor, x: Tensor, weight: Tensor | float, tables: Tensor, margin: int
-) -> None:
-    """Add each row's weighted stencil in place, unless it is within `margin` ≥ 1 of an edge."""
+def splat(lattice: Lattice, x: Tensor, weight: Tensor | float, margin: int) -> None:
+    """Add, in place, each row's weighted stencil if it keeps `margin` ≥ 1 from the edges."""
+    values, frame, tables = lattice.values, lattice.frame, lattice.tables
     weight = torch.as_tensor(weight, dtype=torch.float64, device=x.device).expand(len(x))
     step = rows_at_once(tables.shape[-1] ** x.shape[1], x)
     for rows, scale in zip(x.split(step), weight.split(step), strict=True):
@@ -108,10 +105,10 @@ def log_height(dents: Dents, x: Tensor) -> Tensor:
 
 
 def _differentiate(
-    function: Callable[[Tensor], Tensor], x: Tensor, order: int, width: int
-) -> Reading:
-    """A function of rows and its derivatives up to `order`, a bounded number of rows at a time."""
-    parts = []
+    function: Callable[[Tensor], Tensor], x: Tensor, orders: tuple[int, ...], width: int
+) -> list[Tensor]:
+    """These derivatives of a function of rows, a bounded number of rows at a time."""
+    parts, order = [], max(orders)
     with torch.inference_mode(False), torch.set_grad_enabled(order > 0):
         for rows in x.detach().split(rows_at_once(width, x)):
             rows = rows.to(torch.float64, copy=True).requires_grad_(order > 0)
@@ -121,29 +118,28 @@ def _differentiate(
             if order > 1:
                 second = [torch.autograd.grad(g, rows, retain_graph=True) for g in part[1].sum(0)]
                 part.append(torch.stack([row for (row,) in second], 1))
-            parts.append([each.detach().to(x.dtype) for each in part])
-    value, *derivatives = (torch.cat(each) for each in zip(*parts, strict=True))
-    return value, derivatives[0] if order > 0 else None, derivatives[1] if order > 1 else None
+            parts.append([part[each].detach().to(x.dtype) for each in orders])
+    return [torch.cat(each) for each in zip(*parts, strict=True)]
 
 
-def gather(lattice: Lattice, x: Tensor, order: int) -> Reading:
-    """The height, and up to `order` its gradient and Hessian, in the dtype of `x`."""
-    return _differentiate(lambda rows: height(lattice, rows), x, order, 4 ** x.shape[1])
+def gather(lattice: Lattice, x: Tensor, orders: tuple[int, ...]) -> list[Tensor]:
+    """The height (order 0), its gradient (1) or its Hessian (2), in the dtype of `x`."""
+    return _differentiate(lambda rows: height(lattice, rows), x, orders, 4 ** x.shape[1])
 
 
-def attend(dents: Dents, x: Tensor, order: int) -> Reading:
-    """The log height, and for `order` 1 its gradient, at float64 rows."""
-    return _differentiate(lambda rows: log_height(dents, rows), x, order, dents.table.numel())
+def attend(dents: Dents, x: Tensor, orders: tuple[int, ...]) -> list[Tensor]:
+    """The log height (order 0) or its gradient (1), at float64 rows."""
+    return _differentiate(lambda rows: log_height(dents, rows), x, orders, dents.table.numel())
 
 
 def climb(
-    field: Lattice | Dents, x: Tensor, gather: Callable[..., Reading] = gather
+    field: Lattice | Dents, x: Tensor, gather: Callable[..., list[Tensor]] = gather
 ) -> tuple[Tensor, Tensor]:
     """The log height and the score at float64 rows. Flat ground has −inf and 0."""
     if isinstance(field, Dents):
-        level, gradient, _ = attend(field, x, 1)
+        level, gradient = attend(field, x, (0, 1))
         return level, field.frame[f.BANDWIDTH] * gradient
-    value, gradient, _ = gather(field, x, 1)
+    value, gradient = gather(field, x, (0, 1))
     live = value > f.FLOOR
     score = field.frame[f.BANDWIDTH] * gradient / value[:, None]
     return torch.where(live, value.log(), -math.inf), torch.where(live[:, None], score, 0)

@@ -1,9 +1,9 @@
-"""The kernels as Numba loops. Each public function mirrors its definition in `reference`."""
+"""The kernels as Numba loops. Each mirrors its definition in `reference`."""
 
 from .cells import cell_keys, neighbours, partition
 from .dents import attend
-from .descent import climb, roll
-from .lattice import blur, extent, gather, splat
+from .descent import climb, roll, roll_row
+from .lattice import blur, extent, gather, splat, splat_row
 
 __all__ = [
     "attend",
@@ -15,5 +15,7 @@ __all__ = [
     "neighbours",
     "partition",
     "roll",
+    "roll_row",
     "splat",
+    "splat_row",
 ]

@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from ..fields import BANDWIDTH, FARTHEST, PERIOD, Dents
-from ..reference import Reading
 from .cells import split
-from .lanes import exp, largest, load, maximum, pointer, rounded, store, total, zeros
+from .lanes import exp, hold, largest, load, maximum, pointer, rounded, store, total, zeros
 from .launch import each_row, inline, kernel
 
 WIDTH = 32
@@ -207,14 +206,15 @@ def weigh(
             level[row] += math.log(mass) + log_gain
             for axis in range(dim):
                 score[row, axis] *= 2 / mass
+    hold((field, work))
 
 
 @kernel
-def _attend(field: Any, frame: Any, x: Any, level: Any, score: Any, slopes: bool, *span: int) -> None:
+def _attend(field: Any, frame: Any, x: Any, level: Any, score: Any, slopes: bool, first: int, last: int) -> None:
     work, active = workspace(field[1], x.shape[1]), np.ones(GROUP, np.bool_)
     unused = np.empty((GROUP, x.shape[1]))
-    for start in range(span[0], span[1], GROUP):
-        rows = slice(start, min(start + GROUP, span[1]))
+    for start in range(first, last, GROUP):
+        rows = slice(start, min(start + GROUP, last))
         into = score[rows] if slopes else unused
         weigh(field, frame, x[rows], active, level[rows], into, slopes, work)
 
@@ -224,9 +224,8 @@ def cost(dents: Dents) -> float:
     return 100 + dents.table.numel() / 20
 
 
-def attend(dents: Dents, x: Tensor, order: int) -> Reading:
-    rows, frame = x.numpy(), dents.frame.numpy()
+def attend(dents: Dents, x: Tensor, orders: tuple[int, ...]) -> list[Tensor]:
+    rows, frame, order = x.numpy(), dents.frame.numpy(), max(orders)
     level, score = np.empty(len(rows)), np.empty((len(rows) if order else 0, rows.shape[1]))
     each_row(_attend, len(rows), cost(dents), arrange(dents), frame, rows, level, score, order > 0)
-    gradient = torch.from_numpy(score / frame[BANDWIDTH]) if order else None
-    return torch.from_numpy(level), gradient, None
+    return [torch.from_numpy(score / frame[BANDWIDTH] if k else level) for k in orders]

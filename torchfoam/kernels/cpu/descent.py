@@ -10,11 +10,12 @@ from torch import Tensor
 
 from .. import fields as f
 from ..fields import Dents, Lattice
-from . import dents
+from . import dents, stencil
 from .dents import GROUP
-from .lanes import pointer
-from .lattice import locate, spline, wrapped
+from .lanes import hold, pointer
+from .lattice import views
 from .launch import INLINE, each_row, kernel
+from .stencil import BLOCK, wrapped
 
 
 def _workspace(field: Any, dim: Any) -> Any:
@@ -24,7 +25,7 @@ def _workspace(field: Any, dim: Any) -> Any:
 @overload(_workspace, jit_options=INLINE, strict=False)
 def _workspace_for(field: Any, dim: Any) -> Any:
     if len(field) == 2:
-        return lambda field, dim: None
+        return lambda field, dim: stencil.workspace(dim + 1)
     return lambda field, dim: dents.workspace(field[1], dim)
 
 
@@ -46,54 +47,69 @@ def _climb_on(
     ) -> None:
         values, gain = field
         data, axes, strides, dim = pointer(values), pointer(frame), values.strides, values.ndim
+        places, factors, out = pointer(work), pointer(work[dim + 1]), pointer(score)
+        for a in range(dim):
+            factors[a] = axes[f.SCALE * dim + a] * axes[f.BANDWIDTH * dim + a]
+        stencil.locate(pointer(x), 0, len(x), axes, values.shape, 4, 0, places)
         for row in range(len(x)):
             if not active[row]:
                 continue
-            fits, at, t = locate(pointer(x), row, axes, values.shape)
-            value = spline(data, at, strides, t, -1, -1) if fits else 0.0
+            value = 0.0
+            if places[dim * BLOCK + row] >= 0:
+                value = stencil.spline_and_slope(data, strides, places, row, factors, out, row * dim)
             live = value * gain > f.FLOOR
             pointer(level)[row] = math.log(value * gain) if live else -math.inf
             for a in range(dim):
-                slope = spline(data, at, strides, t, a, -1) / value if live else 0.0
-                nodes = axes[f.SCALE * dim + a] * axes[f.BANDWIDTH * dim + a]
-                pointer(score)[row * dim + a] = slope * nodes
+                out[row * dim + a] = out[row * dim + a] * (1 / value) if live else 0.0
 
     return on_lattice if len(field) == 2 else on_dents
 
 
 @kernel
-def _climb_rows(field: Any, frame: Any, x: Any, level: Any, score: Any, *span: int) -> None:
+def _climb_rows(field: Any, frame: Any, x: Any, level: Any, score: Any, first: int, last: int) -> None:
     work, active = _workspace(field, x.shape[1]), np.ones(GROUP, np.bool_)
-    for start in range(span[0], span[1], GROUP):
-        rows = slice(start, min(start + GROUP, span[1]))
+    for start in range(first, last, GROUP):
+        rows = slice(start, min(start + GROUP, last))
         _climb(field, frame, x[rows], active, level[rows], score[rows], work)
 
 
+def _dim(field: Any, x: Any) -> Any:
+    """The dimension, as a constant where the field's type tells it."""
+
+
+@overload(_dim, jit_options=INLINE, strict=False)
+def _dim_of(field: Any, x: Any) -> Any:
+    return (lambda field, x: field[0].ndim) if len(field) == 2 else lambda field, x: x.shape[1]
+
+
 @kernel
-def _roll(field: Any, frame: Any, reach: float, x: Any, rested: Any, *span: int) -> None:
-    dim, axes = x.shape[1], pointer(frame)
+def _roll(field: Any, frame: Any, x: Any, rested: Any, first: int, last: int) -> None:
+    dim, axes = _dim(field, x), pointer(frame)
+    reach = f.LATTICE_REACH if len(field) == 2 else math.inf
     work = _workspace(field, dim)
-    trials, new_scores = np.empty((GROUP, dim)), np.empty((GROUP, dim))
-    scores, steps, nudge = np.empty((GROUP, dim)), np.zeros((GROUP, dim)), np.empty(dim)
-    level, new_level, rate = np.empty(GROUP), np.empty(GROUP), np.empty(GROUP)
-    active, due = np.empty(GROUP, np.bool_), np.empty(GROUP, np.bool_)
-    here, trial, step = pointer(x), pointer(trials), pointer(steps)
-    score, new_score = pointer(scores), pointer(new_scores)
+    size = min(GROUP, last - first)
+    vectors, numbers = np.zeros((5, size, dim)), np.empty((3, size))
+    flags = np.empty((2, size), np.bool_)
+    trials, new_scores, new_level = vectors[0], vectors[1], numbers[0]
+    active, due, level, rate = flags[0], flags[1], pointer(numbers[1]), pointer(numbers[2])
+    here, trial, new_score = pointer(x), pointer(trials), pointer(new_scores)
+    score, step, nudge = pointer(vectors[2]), pointer(vectors[3]), pointer(vectors[4])
     for a in range(dim):
         nudge[a] = f.NUDGE * math.sin(f.GOLDEN_ANGLE * (a + 1))
-    for start in range(span[0], span[1], GROUP):
-        moving = min(GROUP, span[1] - start)
-        for p in range(GROUP):
+    for start in range(first, last, GROUP):
+        moving = min(GROUP, last - start)
+        for p in range(size):
             active[p], due[p], level[p] = p < moving, True, -math.inf
         for i in range(moving * dim):
-            trial[i] = wrapped(here[start * dim + i], axes, i % dim, dim)
-            if not abs(here[start * dim + i]) <= f.FARTHEST * axes[f.BANDWIDTH * dim + i % dim]:
+            a, value = i % dim, here[start * dim + i]
+            trial[i] = wrapped(value, axes[f.LOW * dim + a], axes[f.PERIOD * dim + a])
+            if not abs(value) <= f.FARTHEST * axes[f.BANDWIDTH * dim + a]:
                 active[i // dim], moving = False, moving - active[i // dim]
         for count in range(f.MAX_STEPS):
             if not moving:
                 break
             _climb(field, frame, trials, active, new_level, new_scores, work)
-            for p in range(GROUP):
+            for p in range(size):
                 if not active[p]:
                     continue
                 at, row = p * dim, (start + p) * dim
@@ -124,28 +140,38 @@ def _roll(field: Any, frame: Any, reach: float, x: Any, rested: Any, *span: int)
                 if nudged:
                     level[p] = -math.inf
                 for a in range(dim):
-                    step[at + a] = rate[p] * score[at + a] + nudged * pointer(nudge)[a]
+                    step[at + a] = rate[p] * score[at + a] + nudged * nudge[a]
                     moved = here[row + a] + step[at + a] * axes[f.BANDWIDTH * dim + a]
-                    trial[at + a] = wrapped(moved, axes, a, dim)
+                    trial[at + a] = wrapped(moved, axes[f.LOW * dim + a], axes[f.PERIOD * dim + a])
+    hold((vectors, numbers, frame))
 
 
-def _prepare(field: Lattice | Dents) -> tuple[Any, float, float]:
-    """The field as the loops take it, the longest step on it, and the nanoseconds of one read."""
+def _prepare(field: Lattice | Dents) -> tuple[Any, Any, float]:
+    """The field and its frame as the loops take them, and the nanoseconds of one read."""
     if isinstance(field, Dents):
-        return dents.arrange(field), math.inf, dents.cost(field)
-    values = field.values.numpy()
-    return (values, field.gain), f.LATTICE_REACH, 10 + 4**values.ndim
+        return dents.arrange(field), field.frame.numpy(), dents.cost(field)
+    values, frame, _, _ = views(field)
+    return (values, field.gain), frame, 10 + 4**values.ndim
 
 
 def climb(field: Lattice | Dents, x: Tensor) -> tuple[Tensor, Tensor]:
-    rows, (arrays, _, cost) = x.numpy(), _prepare(field)
+    rows, (arrays, frame, cost) = x.numpy(), _prepare(field)
     level, score = np.empty(len(rows)), np.empty_like(rows)
-    each_row(_climb_rows, len(rows), cost, arrays, field.frame.numpy(), rows, level, score)
+    each_row(_climb_rows, len(rows), cost, arrays, frame, rows, level, score)
     return torch.from_numpy(level), torch.from_numpy(score)
 
 
 def roll(field: Lattice | Dents, x: Tensor) -> tuple[Tensor, Tensor]:
-    start, (arrays, reach, cost) = x.numpy(), _prepare(field)
-    rows, rested = start.astype(np.float64), np.zeros(len(start), np.bool_)
-    each_row(_roll, len(rows), 20 * cost, arrays, field.frame.numpy(), reach, rows, rested)
-    return torch.from_numpy(rows.astype(start.dtype, copy=False)), torch.from_numpy(rested)
+    arrays, frame, cost = _prepare(field)
+    rows, rested = x.numpy().astype(np.float64), np.zeros(len(x), bool)
+    each_row(_roll, len(rows), 20 * cost, arrays, frame, rows, rested)
+    rows = rows if x.dtype is torch.float64 else rows.astype(np.float32)
+    return torch.from_numpy(rows), torch.from_numpy(rested)
+
+
+def roll_row(field: Lattice | Dents, row: list[float]) -> tuple[Any, Any]:
+    """`roll` for one row, without the cost of tensors."""
+    arrays, frame, _ = _prepare(field)
+    rows, rested = np.array([row]), np.zeros(1, bool)
+    _roll(arrays, frame, rows, rested, 0, 1)
+    return rows, rested

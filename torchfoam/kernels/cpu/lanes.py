@@ -44,8 +44,8 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> 
     return _shuffle(builder, first, [0] * lanes.width)
 
 
-def _larger(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+def _choice(test: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(test, a, b), a, b)
 
 
 def _arithmetic(name: str) -> Callable[..., Any]:
@@ -93,9 +93,9 @@ def _operator(symbol: Callable[..., Any], name: str) -> None:
 _operator(operator.add, "fadd")
 _operator(operator.sub, "fsub")
 _operator(operator.mul, "fmul")
-maximum = _lanewise(_larger)
+maximum, minimum = _lanewise(_choice(">")), _lanewise(_choice("<"))
 total = _reduction(_arithmetic("fadd"))  # reductions need a width that is a power of two
-largest = _reduction(_larger)
+largest = _reduction(_choice(">"))
 
 
 @intrinsic
@@ -109,12 +109,21 @@ def pointer(_: Any, array: Any) -> Any:
 
 
 @intrinsic
+def hold(_: Any, arrays: Any) -> Any:
+    """Keep arrays alive up to here. Numba frees one after its last use, and a pointer is none."""
+    return types.none(arrays), lambda context, *_: context.get_dummy_value()
+
+
+@intrinsic
 def load(_: Any, data: Any, at: Any, width: Any) -> Any:
-    """`len(width)` numbers from `data[at:]`."""
+    """`len(width)` float32 or float64 numbers from `data[at:]`."""
     lanes = Lanes(len(width))
 
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        return builder.load(builder.gep(values[0], [values[1]]), align=8, typ=lanes.llvm)
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        stored = ir.VectorType(context.get_data_type(data.dtype), lanes.width)
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), stored.as_pointer())
+        vector = builder.load(address, align=4)
+        return vector if data.dtype == types.float64 else builder.fpext(vector, lanes.llvm)
 
     return lanes(data, types.intp, width), generate
 

@@ -1,9 +1,12 @@
 """How loops are compiled and shared between threads.
 
 Numba's own `parallel=True` hangs forked DataLoader workers and changes torch's thread count, so the
-loops release the GIL and run on a pool that a forked child makes afresh.
+loops release the GIL and are handed to threads here. Torch's OpenMP threads spin for milliseconds
+after each operation and would halve the speed of any others, so they are the ones to use. A forked
+child, where they are gone, and a torch without them get a pool.
 """
 
+import ctypes
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -13,22 +16,33 @@ from typing import Any
 import numba
 import torch
 
+from ... import FIRST_PROCESS
+
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 INLINE: dict[str, Any] = OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 kernel: Callable[..., Any] = numba.njit(nogil=True, cache=True, no_cfunc_wrapper=True, **OPTIONS)
 inline: Callable[..., Any] = numba.njit(**INLINE)
 
-_WORTH_A_THREAD = 150_000  # nanoseconds
+_WORTH_A_THREAD = 50_000  # nanoseconds
+
+
+_TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_OPENMP = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
+def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="torchfoam")
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+def _on_threads(work: Callable[[], None], threads: int) -> None:
+    if _OPENMP and os.getpid() == FIRST_PROCESS:
+        _OPENMP(_TASK(lambda _: work()), None, torch.get_num_threads(), 0)
+    else:
+        helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
+        work()
+        wait(helpers)
 
 
 def threads_for(nanoseconds: float) -> int:
@@ -44,19 +58,18 @@ def share(job: Callable[[int, int, int], None], count: int, threads: int, pieces
         job(0, 0, count)
         return
     pieces *= threads
-    queue = iter(range(pieces))
+    queue, errors = iter(range(pieces)), []
 
     def work() -> None:
-        for piece in queue:
-            job(piece, count * piece // pieces, count * (piece + 1) // pieces)
+        try:
+            for piece in queue:
+                job(piece, count * piece // pieces, count * (piece + 1) // pieces)
+        except BaseException as error:  # it cannot pass through OpenMP
+            errors.append(error)
 
-    helpers = [_pool().submit(work) for _ in range(threads - 1)]
-    try:
-        work()
-    finally:
-        wait(helpers)
-    for helper in helpers:
-        helper.result()
+    _on_threads(work, threads)
+    if errors:
+        raise errors[0]
 
 
 def each_row(loop: Callable[..., None], count: int, nanoseconds: float, *arguments: Any) -> None:

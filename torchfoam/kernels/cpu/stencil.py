@@ -1,0 +1,192 @@
+"""A row's stencil on the lattice: where it lies, and how to add or read it.
+
+This is written once for every dimension, by recursion over tuples with an item per axis, which
+Numba unrolls. Each recursive function is a documented name and the overload that implements it.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import overload
+
+from ..fields import LOW, ORIGIN, PERIOD, SCALE
+from ..spline import DERIVATIVES
+from .lanes import lane, load, pointer, store, total
+from .launch import INLINE, inline
+
+#: Rows are located this many at a time, in loops that vectorise.
+BLOCK = 128
+FOUR = (0,) * 4
+_DERIVATIVES = DERIVATIVES.numpy()
+_FIRST = DERIVATIVES[1].numpy()
+
+
+@inline
+def wrapped(x: float, low: float, period: float) -> float:
+    return x - period * np.floor((x - low) / period) if period > 0 else x
+
+
+@inline
+def workspace(dim: int) -> Any:
+    """For `locate`: a row of fractions for each axis, then a row of indices."""
+    return np.empty((dim + 1, BLOCK))
+
+
+@inline
+def locate(
+    x: Any, start: int, count: int, frame: Any, shape: Any, width: int, margin: int, work: Any
+) -> None:
+    """Find each stencil's first flat index, which is negative if it does not fit, and fractions.
+
+    A `margin` of 0 means reading, which wraps. What is learned arrives with its images.
+    """
+    dim = len(shape)
+    for axis in range(dim):
+        scale, origin = frame[SCALE * dim + axis], frame[ORIGIN * dim + axis] + (width // 2 - 1)
+        low, period = frame[LOW * dim + axis], 0.0 if margin else frame[PERIOD * dim + axis]
+        size, least, most = float(shape[axis]), float(margin), shape[axis] - margin - width + 1.0
+        for row in range(count):
+            u = wrapped(np.float64(x[(start + row) * dim + axis]), low, period) * scale - origin
+            first = np.floor(u)
+            before = work[dim * BLOCK + row] if axis else 0.0
+            fits = (u >= least) & (u < most)
+            work[axis * BLOCK + row] = u - first
+            work[dim * BLOCK + row] = before * size + first if fits else -np.inf
+
+
+def polynomials(*arguments: Any) -> Any:
+    """For each of `axes`, the four rows of its table, `step` tables after the last.
+
+    The table that many further on is taken for each of `a` and `b` that names the axis.
+    """
+
+
+@overload(polynomials, jit_options=INLINE, strict=False)
+def _polynomials(tables: Any, axes: Any, step: Any, a: Any, b: Any, width: Any) -> Any:
+    def more(tables: Any, axes: Any, step: Any, a: Any, b: Any, width: Any) -> Any:
+        axis, w = len(axes) - 1, len(width)
+        at = (axis * step + (axis == a) + (axis == b)) * 4 * w
+        low = (load(tables, at, width), load(tables, at + w, width))
+        high = (load(tables, at + 2 * w, width), load(tables, at + 3 * w, width))
+        return polynomials(tables, axes[:-1], step, a, b, width) + (low + high,)  # noqa: RUF005
+
+    return more if len(axes) else lambda tables, axes, step, a, b, width: ()
+
+
+@inline
+def _evaluate(table: Any, t: float) -> Any:
+    return ((table[3] * t + table[2]) * t + table[1]) * t + table[0]
+
+
+def weights(*arguments: Any) -> Any:
+    """The stencil along each axis, for a row that `locate` has placed."""
+
+
+@overload(weights, jit_options=INLINE, strict=False)
+def _weights(tables: Any, work: Any, row: Any) -> Any:
+    def more(tables: Any, work: Any, row: Any) -> Any:
+        first = _evaluate(tables[0], work[row])
+        return (first,) + weights(tables[1:], work, row + BLOCK)  # noqa: RUF005
+
+    return more if len(tables) else lambda tables, work, row: ()
+
+
+def add(*arguments: Any) -> Any:
+    """Add `scale` times the outer product of the stencils."""
+
+
+@overload(add, jit_options=INLINE, strict=False)
+def _add(data: Any, at: Any, strides: Any, stencils: Any, scale: Any, width: Any) -> Any:
+    def line(data: Any, at: Any, strides: Any, stencils: Any, scale: Any, width: Any) -> None:
+        store(data, at, stencils[0] * scale + load(data, at, width))
+
+    def block(data: Any, at: Any, strides: Any, stencils: Any, scale: Any, width: Any) -> None:
+        along = stencils[0] * scale
+        for node in range(len(width)):
+            start = at + node * (strides[0] >> 3)
+            add(data, start, strides[1:], stencils[1:], lane(along, node), width)
+
+    return line if len(stencils) == 1 else block
+
+
+def _contract(*arguments: Any) -> Any:
+    """Sum the nodes under the stencils of all axes but the last."""
+
+
+@overload(_contract, jit_options=INLINE, strict=False)
+def _contract_from(data: Any, at: Any, strides: Any, stencils: Any) -> Any:
+    def block(data: Any, at: Any, strides: Any, stencils: Any) -> Any:
+        result = _contract(data, at, strides[1:], stencils[1:]) * lane(stencils[0], 0)
+        for node in range(1, 4):
+            inner = _contract(data, at + node * (strides[0] >> 3), strides[1:], stencils[1:])
+            result = inner * lane(stencils[0], node) + result
+        return result
+
+    return block if len(stencils) > 1 else lambda data, at, strides, stencils: load(data, at, FOUR)
+
+
+@inline
+def spline(data: Any, strides: Any, work: Any, row: int, a: int, b: int) -> float:
+    """The spline at a row that fits, differentiated along axes `a` and `b`; −1 means none."""
+    stencils = weights(polynomials(pointer(_DERIVATIVES), strides, 0, a, b, FOUR), work, row)
+    at = int(work[len(strides) * BLOCK + row])
+    return total(_contract(data, at, strides, stencils) * stencils[-1])
+
+
+def _slopes(*arguments: Any) -> Any:
+    """`_contract`, and then the same differentiated along each of those axes, in one pass."""
+
+
+@overload(_slopes, jit_options=INLINE, strict=False)
+def _slopes_from(data: Any, at: Any, strides: Any, stencils: Any, derived: Any) -> Any:
+    def block(data: Any, at: Any, strides: Any, stencils: Any, derived: Any) -> Any:
+        inner = _slopes(data, at, strides[1:], stencils[1:], derived[1:])
+        result, own = times(inner, lane(stencils[0], 0)), inner[0] * lane(derived[0], 0)
+        for node in range(1, 4):
+            start = at + node * (strides[0] >> 3)
+            inner = _slopes(data, start, strides[1:], stencils[1:], derived[1:])
+            result = _plus(times(inner, lane(stencils[0], node)), result)
+            own = inner[0] * lane(derived[0], node) + own
+        return (result[0], own) + result[1:]  # noqa: RUF005
+
+    def line(data: Any, at: Any, strides: Any, stencils: Any, derived: Any) -> Any:
+        return (load(data, at, FOUR),)
+
+    return block if len(stencils) > 1 else line
+
+
+def times(*arguments: Any) -> Any:
+    """Each item times a number."""
+
+
+@overload(times, jit_options=INLINE, strict=False)
+def _times(items: Any, factor: Any) -> Any:
+    if len(items) == 1:
+        return lambda items, factor: (items[0] * factor,)
+    return lambda items, factor: times(items[:1], factor) + times(items[1:], factor)
+
+
+def _plus(*arguments: Any) -> Any:
+    """The sums of two tuples, item by item."""
+
+
+@overload(_plus, jit_options=INLINE, strict=False)
+def _plus_from(a: Any, b: Any) -> Any:
+    if len(a) == 1:
+        return lambda a, b: (a[0] + b[0],)
+    return lambda a, b: _plus(a[:1], b[:1]) + _plus(a[1:], b[1:])
+
+
+@inline
+def spline_and_slope(
+    data: Any, strides: Any, work: Any, row: int, factors: Any, out: Any, at: int
+) -> float:
+    """The spline at a row that fits. Its derivatives, times `factors`, go to `out[at:]`."""
+    dim, tables = len(strides), pointer(_DERIVATIVES)
+    stencils = weights(polynomials(tables, strides, 0, -1, -1, FOUR), work, row)
+    derived = weights(polynomials(pointer(_FIRST), strides, 0, -1, -1, FOUR), work, row)
+    sums = _slopes(data, int(work[dim * BLOCK + row]), strides, stencils, derived)
+    for axis in range(dim - 1):
+        out[at + axis] = factors[axis] * total(sums[axis + 1] * stencils[-1])
+    out[at + dim - 1] = factors[dim - 1] * total(sums[0] * derived[-1])
+    return total(sums[0] * stencils[-1])
