@@ -42,7 +42,7 @@ def write_atomically(path: PathLike, data: bytes | memoryview) -> None:
 def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
     """Save tensors and plain Python values as an object of the class named `kind`."""
     data = io.BytesIO()
-    torch.save({"format": "torchfoam", "version": VERSION, "kind": kind, **content}, data)
+    torch.save({"format": "torchfoam", "version": VERSION, "kind": kind, "content": content}, data)
     write_atomically(path, data.getbuffer())
 
 

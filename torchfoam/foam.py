@@ -73,6 +73,10 @@ class Foam(nn.Module):
         """The dtype of attractors and samples."""
         return self._dtype or (torch.float64 if self._wide else torch.float32)
 
+    def result_type(self, rows: Tensor) -> torch.dtype:
+        """The dtype of what is read at these rows."""
+        return self._dtype or rows.dtype
+
     @property
     def time(self) -> float:
         """The time that has passed."""
@@ -220,7 +224,7 @@ class Foam(nn.Module):
 
     def _read(self, x: Any, read: Callable[[Tensor], Tensor], empty: Any, *width: int) -> Tensor:
         rows, shape = self.storage.space.rows(x)
-        dtype = self._dtype or rows.dtype
+        dtype = self.result_type(rows)
         rows = rows.double() if dtype is torch.float64 else rows
         if tracing():
             result = read(rows) if self.storage.total else empty(rows)
@@ -289,7 +293,7 @@ class Foam(nn.Module):
             else:
                 storage.space.check(rows)
                 position, rested = rows.clone(), torch.zeros_like(rows[:, 0], dtype=torch.bool)
-        position = position.to(self._dtype or rows.dtype)
+        position = position.to(self.result_type(rows))
         return Recall(position.view(*shape, self.dim), rested.view(shape))
 
     def landscape(self) -> Landscape:
@@ -374,7 +378,7 @@ class Foam(nn.Module):
 
     def save(self, path: archive.PathLike) -> None:
         """Write a file for `torchfoam.load`. If that fails, an older file is left whole."""
-        archive.write(path, "Foam", {"foam": self.pack()})
+        archive.write(path, "Foam", self.pack())
 
     def _require(self, settings: Tensor, action: str) -> None:
         own = self.storage.settings()

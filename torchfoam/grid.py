@@ -23,11 +23,11 @@ class Grid(Storage):
     name = "grid"
     keys = ("grid", "origin")
     faint = FLOOR / 1000
-    ripple = 2e-4
 
     def __init__(self, space: Space, bounds: Sequence[Any] | None) -> None:
         super().__init__(space)
         self.mesh = Mesh(space, bounds)
+        self.ripple = max(1e-3, 8e-4 * space.dim)
         window = [self.mesh.fixed.get(axis, range(0)) for axis in range(space.dim)]
         self._hold(self._zeros(window), window)
 

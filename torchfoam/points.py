@@ -150,10 +150,24 @@ class Points(Storage):
         centre, weight, kernels = table[:, :-2], table[:, -2], backend(table)
         cell = kernels.partition(centre / self.space.bandwidth, weight, len(table), _PROBE_RADIUS)
         mass, position, _ = reference.cell_means(centre, weight, cell, int(cell.max()) + 1)
+        edges = self._edges(position)
+        if self.space.dim <= 3:  # where dents are sparse, a shallow basin may lie between them
+            a, b = edges[:, :, :5].sort(0).values.flatten(1)
+            pairs = (a * len(position) + b).unique()
+            start = position[pairs // len(position)]
+            way = self.space.offset(start, position[pairs % len(position)])
+            apart = (way.norm(dim=1) - 2.6).abs() < 1.4
+            between = (start + way * self.space.bandwidth / 2)[apart]
+            if len(between):
+                position = torch.cat([position, self.space.wrap(between)])
+                mass, edges = torch.cat([mass, mass.new_zeros(len(between))]), self._edges(position)
+        return Probes(position, mass / mass.sum(), edges.flatten(1), None)
+
+    def _edges(self, position: Tensor) -> Tensor:
+        """`(2, n, k)`: each row's index, beside those of its nearest rows."""
         places = self.space.embed(position)
-        near = kernels.neighbours(places, places, min(_NEIGHBOURS + 1, len(places)))
-        probe = torch.arange(len(near), device=near.device)[:, None].expand_as(near)
-        return Probes(position, mass / mass.sum(), torch.stack([probe, near]).flatten(1), None)
+        near = backend(places).neighbours(places, places, min(_NEIGHBOURS + 1, len(places)))
+        return torch.stack([torch.arange(len(near)).to(near)[:, None].expand_as(near), near])
 
     def draw(self, count: int, generator: torch.Generator | None) -> Tensor:
         dents = self.buffer[self.pick(self.buffer[:, -2], count, generator)]

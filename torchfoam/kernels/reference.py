@@ -151,7 +151,8 @@ def roll(
     """Roll a particle from each row to rest. Returns the positions and which came to rest.
 
     Each step follows the score, so the paths are those of eq. 1. Its length is that of mean shift,
-    stretched by the secant through the last two scores (Barzilai and Borwein) to at most `TRUST`.
+    stretched by the secant through the last two scores (Barzilai and Borwein), and cut to `TRUST`
+    or a third of the way to the dents, whichever is longer.
     A step that would climb is shortened. A particle that slows down is nudged, which takes it off
     a ridge. One that starts on flat ground, or beyond `FARTHEST`, stays and is not at rest.
     """
@@ -178,7 +179,8 @@ def roll(
             which, here, level, score, speed, moving, due, rate, limit = (
                 each[keep] for each in (which, here, level, score, speed, moving, due, rate, limit)
             )
-        rate = rate.minimum(speed.clamp(f.TRUST, reach) / speed.clamp_min(1e-30))
+        longest = (speed / 3).maximum(speed * (1 - 1e-9) - f.APPROACH).clamp(f.TRUST, reach)
+        rate = rate.minimum(longest / speed.clamp_min(1e-30))
         nudged = due & (speed < f.SLOW + limit)
         due = (due & ~nudged) | (speed > f.FAST + limit)
         step = rate[:, None] * score + nudged[:, None] * nudge

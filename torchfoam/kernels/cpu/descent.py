@@ -134,7 +134,8 @@ def _roll(field: Any, frame: Any, x: Any, rested: Any, first: int, last: int) ->
                 if speed < limit and not due[p]:
                     active[p], moving, rested[start + p] = False, moving - 1, True
                     continue
-                rate[p] = min(rate[p], min(max(speed, f.TRUST), reach) / max(speed, 1e-30))
+                longest = min(max(speed / 3, speed * (1 - 1e-9) - f.APPROACH, f.TRUST), reach)
+                rate[p] = min(rate[p], longest / max(speed, 1e-30))
                 nudged = due[p] and speed < f.SLOW + limit
                 due[p] = (due[p] and not nudged) or speed > f.FAST + limit
                 if nudged:

@@ -1,0 +1,177 @@
+"""The layer under what training does to it."""
+
+import copy
+import io
+import math
+import pickle
+import sys
+
+import pytest
+import torch
+import torch.distributed as dist
+from conftest import near, python, same_state
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader
+
+from torchfoam import FoamLayer, GridFoam, PointFoam, merge_ranks
+
+outputs = pytest.mark.parametrize("output", ["recall", "potential", "log_density"])
+
+
+def build(make, output="log_density", learned=True):
+    torch.manual_seed(0)
+    foam = make(2, 1.0).learn(torch.randn(20 * learned, 2))
+    return nn.Sequential(nn.Linear(2, 2), FoamLayer(foam, output)).to(foam.device)
+
+
+@outputs
+def test_it_reads_and_then_learns(make, device, output):
+    layer, x = build(make, output)[1], torch.randn(3, 5, 2, device=device, requires_grad=True)
+    frozen = copy.deepcopy(layer).eval()
+    before = frozen.foam.recall(x).position if output == "recall" else getattr(frozen.foam, output)(x)
+    for each in (layer, frozen):
+        y = each(x)
+        assert y.shape == before.shape
+        near(y, before, 1e-6)
+        assert torch.autograd.grad(y.sum(), x)[0].abs().min() > 0
+    assert (layer.foam.mass, frozen.foam.mass) == (35, 20)
+
+
+@outputs
+def test_an_empty_foam_trains(make, device, output):
+    model = build(make, output, learned=False)
+    model(torch.randn(4, 2, device=device)).sum().backward()
+    assert model[0].weight.grad.isfinite().all()
+
+
+@outputs
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("together", [False, True])
+def test_checkpointing(make, device, output, reentrant, together):
+    found, x = [], torch.randn(4, 2, device=device, requires_grad=True)
+    for run in (lambda f, x: f(x), lambda f, x: checkpoint(f, x, use_reentrant=reentrant)):
+        model = build(make, output)
+        losses = [scale * run(model, x).square().sum() for scale in (1, 3)]
+        for loss in [sum(losses)] if together else losses:
+            loss.backward()
+        assert model[1].foam.mass == 28
+        found.append(model[0].weight.grad)
+    near(*found, 1e-5 * float(found[0].abs().max()))
+
+
+def test_two_forwards_then_one_backward(make, device):
+    layer = build(make)[1]
+    xs = [torch.randn(4, 2, device=device, requires_grad=True) for _ in range(2)]
+    wanted, loss = [], 0
+    for x in xs:
+        wanted += torch.autograd.grad(layer.foam.log_density(x).sum(), x)
+        loss = loss + layer(x).sum()
+    near(torch.cat(torch.autograd.grad(loss, xs)), torch.cat(wanted), 1e-6)
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_low_precision(make, device, autocast):
+    model, x = build(make, learned=False), torch.ones(1, 2, device=device)
+    if not autocast:
+        model, x = model.bfloat16(), x.bfloat16()
+    with torch.autocast(device, torch.bfloat16, enabled=autocast):
+        for _ in range(1000):
+            y = model(x)
+        near(model[1].foam.attractors().position, model[0](x), 0.02)
+    assert model[1].foam.mass == 1000
+    near(y, -math.log(2 * math.pi), 0.005)
+
+
+@outputs
+def test_bad_rows_and_padding(make, device, output):
+    layer, twin = build(make, output)[1], build(make, output)[1]
+    x = torch.tensor([[0, 1], [math.inf, 0], [1, math.nan], [math.nan, 0], [500, 0], [1, 1]])
+    x, mask = x.to(device).requires_grad_(), torch.tensor([1, 1, 1, 0, 0, 1]).bool()
+    y = layer(x, mask)
+    near(y[[0, 5]], twin(x[[0, 5]]), 1e-6)
+    assert y[1:3].isnan().all()
+    near(y[3:5], 0, 0)
+    near(torch.autograd.grad(y[[0, 3, 4, 5]].sum(), x)[0][1:5], 0, 0)
+    assert layer.skipped == 2
+    same_state(layer.foam, twin.foam)
+
+
+def test_a_parents_state_dict_loads_into_a_fresh_one(make, device):
+    model, fresh, file = build(make), build(make, learned=False), io.BytesIO()
+    x = torch.randn(9, 2, device=device) * 30
+    model(x)
+    torch.save(model.state_dict(), file)
+    fresh.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True), strict=True)
+    copies = [fresh, copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
+    with torch.inference_mode():
+        y = model(2 * x)
+    for each in copies:
+        near(each(2 * x), y, 1e-6 * float(y.abs().max()))
+        same_state(each, model)
+
+
+@outputs
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # raised by torch at any graph break
+def test_compile(make, device, output):
+    torch.compiler.reset()
+    plain, model = build(make, output), build(make, output)
+    x = torch.randn(8, 2, device=device)
+    backend = "inductor" if output == "log_density" else "aot_eager"
+    training = torch.compile(model, backend="aot_eager")
+    frozen = torch.compile(model, backend=backend, fullgraph=output != "recall")
+    for compiled in (training, training, frozen, training, frozen):
+        ys = [each.train(compiled is training)(x) for each in (plain, compiled)]
+        near(*ys, 1e-5)
+        near(*(torch.autograd.grad(y.sum(), m[0].weight)[0] for y, m in zip(ys, (plain, model), strict=True)), 1e-4)
+    assert model[1].foam.mass == plain[1].foam.mass == 44
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("kind", [GridFoam, PointFoam])
+def test_forked_workers(kind):
+    layer, x = build(kind, "recall")[1].eval(), torch.randn(2, 20_000, 2)
+    wanted = layer(x)
+    options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 60}
+    near(torch.stack(list(DataLoader(x, None, collate_fn=layer, **options))), wanted, 0)
+
+
+def test_two_ranks():
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    assert python(*launch, "--nproc-per-node=2", __file__, timeout=300).count("agreed") == 2
+
+
+def on_each_rank(kind, rank):
+    linear, layer = nn.Linear(1, 1), FoamLayer(kind(1, 1.0), "log_density")
+    nn.init.ones_(linear.weight)
+    nn.init.zeros_(linear.bias)
+    model = DistributedDataParallel(nn.Sequential(linear, layer))
+    model(torch.full((5, 1), 10.0) if rank else torch.zeros(3, 1)).sum().backward()
+    near(layer.foam.attractors().share, [5 / 8, 3 / 8], 1e-3)
+    model(torch.full((2 * rank, 1), -300.0)).sum().backward()
+    if rank == 0:
+        with torch.no_grad():
+            model.eval()(torch.zeros(1, 1))
+            model(torch.zeros(1, 1))
+    dist.barrier()
+    states = [None, None]
+    dist.all_gather_object(states, layer.state_dict())
+    same_state(*states)
+    near(layer.foam.attractors().position, [10, 0, -300], 0.02)
+
+    resumed = FoamLayer(kind(1, 1.0).learn([] if rank else [7.0]))
+    resumed(torch.zeros(1, 1))
+    near(resumed.foam.attractors().share, [2 / 3, 1 / 3], 1e-3)
+    merged = merge_ranks(kind(1, 1.0).learn([50.0 * rank] * (1 + 2 * rank)))
+    near(merged.attractors().share, [0.75, 0.25], 1e-3)
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    for kind in (GridFoam, PointFoam):
+        on_each_rank(kind, dist.get_rank())
+    dist.barrier()
+    dist.destroy_process_group()
+    print("agreed")
