@@ -12,7 +12,7 @@ from .space import Space
 from .storage import Box
 
 _UNSURE = -2
-_SPACINGS = (1.0, 0.25, 0.0625)  # in bandwidths
+_SPACINGS = (0.5, 0.125, 0.03125)  # in bandwidths
 
 
 def label_rows(label: Callable[[Tensor], Tensor], x: Tensor, box: Box, space: Space) -> Tensor:

@@ -33,21 +33,22 @@ def flood(storage: Storage, minima: Tensor, level: Tensor, probes: Probes, basin
     guess = guess.minimum(ceiling)
     settled = ((guess < ceiling - 9) | (step.norm(dim=1) > _APART)).cpu().numpy()
     best, limit, ends = guess.cpu().numpy(), ceiling.cpu().numpy(), pairs.T.tolist()
-    # Measuring a pass is dear. Measure only those that would be in the tree if they were a little
-    # better than guessed, and then those that the results bring into it.
-    for _ in range(3):
-        if (~settled).sum() > 200:
-            due = np.array(_join(ends, best + 0.3 * ~settled, len(minima))[1])
-            due = due[~settled[due]]
-        else:
-            due = np.flatnonzero(~settled)
-        if not len(due):
-            break
-        which = torch.from_numpy(due).to(minima.device)
-        found = _measure(storage, start[which], step[which]).cpu().numpy()
-        best[due] = np.where(found > -math.inf, np.minimum(found, limit[due]), limit[due] - 12)
-        settled[due] = True
-    return _join(ends, np.where(settled, best, -math.inf), len(minima))[0]
+
+    def settle(due: np.ndarray) -> None:
+        if len(due := due[~settled[due]]):
+            which = torch.from_numpy(due).to(minima.device)
+            found = _measure(storage, start[which], step[which], minima[pairs.T[which]]).cpu().numpy()
+            best[due] = np.where(found > -math.inf, np.minimum(found, limit[due]), limit[due] - 12)
+            settled[due] = True
+
+    # Measuring a pass is dear. Among many, measure those of the guessed tree, and then only those
+    # that would change the tree if they were somewhat better than guessed.
+    if (~settled).sum() > 100:
+        settle(_join(ends, best, np.ones_like(settled), len(minima))[1])
+        settle(_join(ends, np.minimum(best + 0.25 * ~settled, limit), settled, len(minima))[1])
+    else:
+        settle(np.arange(len(best)))
+    return _join(ends, best, settled, len(minima))[0]
 
 
 def _crossings(
@@ -66,9 +67,12 @@ def _crossings(
     near = (length <= _APART).nonzero()[:, 0]
     middle = storage.climb(start[near] + step[near] * (space.bandwidth / 2))[0]
     guess[near] = torch.where(middle.isinf(), guess[near].minimum(level[pairs].amin(0)[near] - 12), middle)
-    # Of the many edges between the probes of two basins, one is enough.
+    # Of the many edges between two basins, keep the best: in each region, if probes are sparse.
     key = pairs.amin(0) * len(minima) + pairs.amax(0)
     key[edges.shape[1] :] += len(minima) ** 2
+    if probes.cell is None and space.dim <= 3:
+        region = ((start / space.bandwidth + step / 2) / 1.5).floor() % 4
+        key = key * 64 + (region @ 4 ** torch.arange(space.dim).to(region)).long()
     order = guess.argsort(descending=True, stable=True)
     key, again = key[order].sort(stable=True)
     best = order[again][key.diff(prepend=key[:1] - 1) != 0]
@@ -87,12 +91,13 @@ def _links(places: Tensor) -> Tensor:
             deeper = kernels.neighbours(places[:done], deepest[done:], 1)
             links.append(torch.stack([own[done:], deeper]).flatten(1))
         done, size = size, 8 * size
-    pairs = torch.cat(links, 1)
-    return pairs[:, pairs[0] != pairs[1]]
+    low, high = torch.cat(links, 1).aminmax(dim=0)
+    keys = (low * len(places) + high)[low != high].unique()
+    return torch.stack([keys // len(places), keys % len(places)])
 
 
-def _measure(storage: Storage, start: Tensor, step: Tensor) -> Tensor:
-    """The level of the pass near each segment, by the string method.
+def _measure(storage: Storage, start: Tensor, step: Tensor, minima: Tensor) -> Tensor:
+    """The level of the pass near each segment between a pair of minima, by the string method.
 
     A string of beads slides downhill and is respaced after each move, so it settles over the pass.
     """
@@ -101,32 +106,38 @@ def _measure(storage: Storage, start: Tensor, step: Tensor) -> Tensor:
 
     def climb(beads: Tensor) -> tuple[Tensor, Tensor]:
         level, score = storage.climb(torch.addcmul(start[:, None], beads, bandwidth).view(-1, dim))
-        return level.view(-1, _BEADS), score.view_as(beads)
+        return level.view(beads.shape[:2]), score.view_as(beads)
 
-    def between(beads: Tensor, first: Tensor, fraction: Tensor) -> Tensor:
-        index = first[:, :, None].expand(-1, -1, dim)
-        return beads.gather(1, index).lerp(beads.gather(1, index + 1), fraction[:, :, None])
+    def pick(beads: Tensor, at: Tensor) -> Tensor:
+        """The places at fractional bead numbers."""
+        first = at.long().clamp(0, beads.shape[1] - 2)[:, :, None].expand(-1, -1, dim)
+        return beads.gather(1, first).lerp(beads.gather(1, first + 1), at[:, :, None] - first)
 
-    beads = even[:, None] * step[:, None]
-    for _ in range(6):
-        score = climb(beads)[1]
-        beads = beads + score / score.norm(dim=2, keepdim=True).clamp_min(1)
+    beads = straight = even[:, None] * step[:, None]
+    for _ in range(8):
+        move = 1.6 * climb(beads)[1]  # any stretch under 2 is stable
+        beads = beads + move / (2 * move.norm(dim=2, keepdim=True)).clamp_min(1)
         lengths = beads.diff(dim=1).norm(dim=2) + 1e-300
         along = lengths.cumsum(1)
         wanted = even * along[:, -1:]
-        first = torch.searchsorted(along, wanted).clamp_max(_BEADS - 2)
-        beads = between(beads, first, 1 + ((wanted - along.gather(1, first)) / lengths.gather(1, first)).clamp(-1, 0))
-    for _ in range(2):  # close in on the worst bead
-        worst = climb(beads)[0].argmin(1, keepdim=True).clamp(1, _BEADS - 2)
-        at = worst - 1 + 2 * even
-        first = at.long().clamp_max(_BEADS - 2)
-        beads = between(beads, first, at - first)
-    return climb(beads)[0].amin(1)
+        link = torch.searchsorted(along, wanted).clamp_max(_BEADS - 2)
+        short = (along.gather(1, link) - wanted) / lengths.gather(1, link)
+        beads = pick(beads, link + 1 - short.clamp(0, 1))
+    # If an end has slipped over the ridge, the string says nothing. The segment is still a way.
+    ends = storage.roll(torch.addcmul(start[:, None], beads[:, [0, -1]], bandwidth).view(-1, dim))[0]
+    astray = storage.space.offset(ends.view_as(minima), minima).norm(dim=2).amax(1) > 0.1
+    beads = torch.where(astray[:, None, None], straight, beads)
+    at = torch.arange(3 * _BEADS - 2).to(even).expand(len(beads), -1) / 3
+    for _ in range(2):  # look closer, and then around the worst place
+        beads = pick(beads, at)
+        level = climb(beads)[0]
+        at = level.argmin(1, keepdim=True).clamp(1, level.shape[1] - 2) - 1 + 2 * even
+    return level.amin(1)
 
 
-def _join(ends: list[list[int]], levels: np.ndarray, count: int) -> tuple[Tree, list[int]]:
-    """Kruskal's algorithm, easiest pass first. Also returns the passes that it used."""
-    root, used = list(range(count)), []
+def _join(ends: list[list[int]], levels: np.ndarray, usable: np.ndarray, count: int) -> tuple[Tree, np.ndarray]:
+    """Kruskal's algorithm over the usable passes. Also gives all those that it had a use for."""
+    root, wanted, apart = list(range(count)), [], count - 1
     tree = Tree(np.full(count, -math.inf), np.full(count, -1))
 
     def find(basin: int) -> int:
@@ -138,11 +149,13 @@ def _join(ends: list[list[int]], levels: np.ndarray, count: int) -> tuple[Tree, 
     for edge in np.argsort(-levels, kind="stable").tolist():
         a, b = ends[edge]
         deep, shallow = find(a), find(b)
-        if deep != shallow:
+        if deep == shallow:
+            continue
+        wanted.append(edge)
+        if usable[edge]:
             if deep > shallow:
                 deep, shallow, a = shallow, deep, b
             root[shallow], tree.level[shallow], tree.across[shallow] = deep, levels[edge], a
-            used.append(edge)
-            if len(used) == count - 1:
+            if not (apart := apart - 1):
                 break
-    return tree, used
+    return tree, np.array(wanted, np.int64)

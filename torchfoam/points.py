@@ -152,7 +152,7 @@ class Points(Storage):
         mass, position, _ = reference.cell_means(centre, weight, cell, int(cell.max()) + 1)
         edges = self._edges(position)
         if self.space.dim <= 3:  # where dents are sparse, a shallow basin may lie between them
-            a, b = edges[:, :, :5].sort(0).values.flatten(1)
+            a, b = edges[:, :, : 8 if len(position) < 2000 else 4].sort(0).values.flatten(1)
             pairs = (a * len(position) + b).unique()
             start = position[pairs // len(position)]
             way = self.space.offset(start, position[pairs % len(position)])

@@ -22,7 +22,7 @@ FARTHEST = 1e100
 IMAGE_REACH = 8.0
 
 # The descent; see `reference.roll`. Lengths are in bandwidths.
-TRUST = 0.5  # the longest step, unless the dents are far off
+TRUST = 0.35  # the longest step, unless the dents are far off
 APPROACH = 8.0  # a particle further than this from the dents comes this close in one step
 LATTICE_REACH = 1.5  # the longest step on a lattice, whose cut-off tails overstate the score
 FAST, SLOW, AT_REST = 0.1, 1e-3, 1e-9  # sizes of the score

@@ -1,0 +1,134 @@
+"""Sound that is read in pieces, so that memory does not grow with its length."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..archive import PathLike
+from ..space import numbers, whole
+
+_PIECE = 22  # seconds; with its margins, a length that FFTs like
+MAX_RATE = 768_000
+
+
+class Recording:
+    """Mono sound of shape `(..., samples)` that can be read through any number of times."""
+
+    def __init__(self, blocks: Callable[[], Iterator[Tensor]], rate: Any, name: str) -> None:
+        rate = int(rate) if isinstance(rate, float) and rate.is_integer() else rate
+        self.rate = whole(rate, f"the sample rate of {name}", 1000, MAX_RATE)
+        self.blocks, self.name = blocks, name
+
+    @classmethod
+    def of(cls, waveform: Any, sample_rate: int, name: str = "the waveform") -> "Recording":
+        samples = numbers(waveform, "waveform").detach()
+        if not samples.ndim or not samples.shape[:-1].numel():
+            raise ValueError(f"waveform must have shape (..., samples), got {tuple(samples.shape)}")
+        return cls(lambda: iter([samples]), sample_rate, name)
+
+    @classmethod
+    def open(cls, path: PathLike, device: torch.device | str = "cpu") -> "Recording":
+        """A WAV, FLAC, Ogg, MP3 or AIFF file. Its channels are mixed."""
+        with _open(path) as file:
+            return cls(partial(_read, path, device), file.samplerate, os.fspath(path))
+
+    def pieces(self, rates: Sequence[int]) -> Iterator[tuple[list[Tensor], float]]:
+        """Consecutive pieces, resampled to each of `rates`, and how many seconds each covers.
+
+        A piece is `(batch, samples)`, with one more second at either end. Pieces start on whole
+        seconds, so time never drifts.
+        """
+        rate, held, pending = self.rate, 0, []
+        for block in self.blocks():
+            block = block.reshape(block.shape[:-1].numel(), -1)
+            for part in block.split(_PIECE * rate, 1) if block.numel() else ():
+                pending += [part] if pending else [part.new_zeros(len(part), rate), part]
+                held += part.shape[1]
+                if held >= (_PIECE + 1) * rate:
+                    joined = torch.cat(pending, 1)
+                    yield self._resample(joined[:, : (_PIECE + 2) * rate], rates), _PIECE
+                    pending, held = [joined[:, _PIECE * rate :]], held - _PIECE * rate
+        if held:
+            padding = pending[0].new_zeros(len(pending[0]), -held % rate + rate)
+            yield self._resample(torch.cat([*pending, padding], 1), rates), held / rate
+
+    def _resample(self, piece: Tensor, rates: Sequence[int]) -> list[Tensor]:
+        """Band-limit by one FFT, tapering the top tenth of each band so that nothing rings."""
+        seconds = piece.shape[1] // self.rate
+        spectrum = torch.fft.rfft(piece.float(), norm="forward")
+        if not torch.view_as_real(spectrum[:, 0]).isfinite().all():
+            raise ValueError(f"{self.name} holds samples that are inf or NaN")
+        spectrum[:, : 20 * seconds] *= _fade(20 * seconds, piece.device).flip(0)  # offset and rumble
+        results = []
+        for rate in rates:
+            band = spectrum[:, : min(rate, self.rate) * seconds // 2].clone()
+            edge = band.shape[1] // 10
+            band[:, -edge:] *= _fade(edge, piece.device)
+            results.append(torch.fft.irfft(band, rate * seconds, norm="forward"))
+        return results
+
+    def require(self, duration: float, least: float) -> None:
+        """Refuse a recording that turned out shorter than `least` seconds."""
+        if not duration:
+            raise ValueError(f"{self.name} holds no samples")
+        if duration < least:
+            raise ValueError(f"{self.name} is too short: {duration:.3g} s, and one window needs {least} s")
+
+    def cut(self, spans: Sequence[tuple[float, float]]) -> list[Tensor]:
+        """The sound between each pair of times, in one pass."""
+        ends = [(max(0, round(start * self.rate)), round(stop * self.rate)) for start, stop in spans]
+        parts: list[list[Tensor]] = [[] for _ in ends]
+        at = 0
+        for block in self.blocks() if ends else ():
+            for (start, stop), found in zip(ends, parts, strict=True):
+                if start < at + block.shape[-1] and stop > at:
+                    found.append(block[..., max(0, start - at) : stop - at].clone())
+            at += block.shape[-1]
+            if at >= max(stop for _, stop in ends):
+                break
+        return [torch.cat(found, -1) if found else torch.zeros(0) for found in parts]
+
+
+def _fade(count: int, device: torch.device) -> Tensor:
+    return torch.linspace(0, math.pi / 2, count, device=device).cos().square()
+
+
+def _open(path: PathLike) -> Any:
+    import soundfile
+
+    class Forward(soundfile.SoundFile):
+        def seekable(self) -> bool:  # soundfile seeks after each read, which corrupts some MP3s
+            return False
+
+    with open(path, "rb") as file:
+        if not file.read(1):
+            raise ValueError(f"{path} is empty")
+    try:
+        return Forward(os.fsencode(path) if os.name == "posix" else path)
+    except (soundfile.LibsndfileError, TypeError) as error:
+        reason = getattr(error, "error_string", str(error)).rstrip(".")
+        raise ValueError(f"{path} is not readable WAV, FLAC, Ogg, MP3 or AIFF audio: {reason}") from None
+
+
+def _read(path: PathLike, device: torch.device | str) -> Iterator[Tensor]:
+    with _open(path) as file:
+        while True:
+            try:
+                block = file.read(2**21 // file.channels, "float32", always_2d=True)
+            except RuntimeError as error:
+                raise ValueError(f"{path} is cut off or damaged: {error}") from None
+            if not len(block):
+                return
+            mono = block[:, 0]
+            if file.channels > 1:
+                mono = block @ np.full(file.channels, 1 / file.channels, "f4")
+                power = np.einsum("ij,ij->j", block, block)
+                if mono @ mono < power.mean() / (4 * file.channels):  # they cancel each other
+                    mono = block[:, power.argmax()].copy()
+            yield torch.from_numpy(mono).to(device)

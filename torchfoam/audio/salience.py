@@ -1,0 +1,150 @@
+"""The fundamental, as the harmonic comb that best fits the spectrum.
+
+The combs follow Camacho and Harris's SWIPE′ (2008): they have teeth at the first and the prime
+harmonics and troughs between them, and are matched to the square root of the magnitude. So a weak
+fundamental is found, and two notes that ring together do not give their common subharmonic. Each
+pitch is judged in a window of about eight periods, from three sample rates at one FFT size.
+"""
+
+import math
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..space import numbers
+from .recording import Recording
+from .spectra import power, vertex
+
+PER_SECOND = 100
+SHORTEST = 0.1  #: seconds
+_RATES, _SIZE = (4000, 8000, 16000), 512
+_LOWEST, _STEPS, _CANDIDATES = 55 * 2 ** (-1 / 12), 36, 196  # A1 to C7, and a little more
+_HARMONICS = (1, 2, 3, 5, 7, 11, 13)
+_SURE, _POSSIBLE = 0.3, 0.15  # clarities
+_RANGE = 50.0  # decibels below the loudest pitched frame
+
+
+class Pitch(NamedTuple):
+    time: Tensor  #: `(frames,)` seconds, at the centre of each frame
+    hz: Tensor  #: `(..., frames)`, NaN where there is no pitch
+
+
+class Frames(NamedTuple):
+    time: Tensor
+    hz: Tensor
+    clarity: Tensor  #: how well the comb fits; about 0.7 for a clean note and 0.1 for noise
+    level: Tensor  #: decibels
+    brightness: Tensor  #: decibels, of the harmonics counted more evenly, which echoes disturb less
+
+
+def pitch(waveform: Any, sample_rate: int) -> Pitch:
+    """The fundamental from A1 to C7, 100 times a second, on the waveform's device.
+
+    `waveform` is `(..., samples)`, and each row is tracked by itself. Silence, breath and noise
+    give NaN, as does anything 50 dB below the row's loudest note.
+
+    >>> t = torch.arange(8000) / 8000
+    >>> wave = torch.sin(2 * math.pi * 220 * t) + 2 * torch.sin(2 * math.pi * 440 * t)
+    >>> round(float(pitch(wave, 8000).hz.nanmedian()))
+    220
+    """
+    samples = numbers(waveform, "waveform")
+    frames = listen(Recording.of(samples, sample_rate))
+    return Pitch(frames.time, frames.hz.view(*samples.shape[:-1], len(frames.time)))
+
+
+def listen(recording: Recording) -> Frames:
+    """`pitch`, with what else tells notes apart. All but `time` are `(batch, frames)`."""
+    parts, duration = [], 0.0
+    with torch.no_grad():
+        for pieces, seconds in recording.pieces(_RATES):
+            with torch.autocast(pieces[0].device.type, enabled=False):
+                parts.append(_analyse(pieces, seconds))
+            duration += seconds
+    recording.require(duration, SHORTEST)
+    hz, clarity, level, brightness = (torch.cat(each, 1) for each in zip(*parts, strict=True))
+    time = torch.arange(hz.shape[1], dtype=torch.float64, device=hz.device) / PER_SECOND
+    hz = torch.where(_pitched(hz, clarity, level), hz, math.nan)
+    return Frames(time, hz, clarity, level, brightness)
+
+
+@cache
+def _combs(device: torch.device) -> list[tuple[slice, Tensor, Tensor]]:
+    """For each rate: the candidates that it judges, their combs, and the weight of each bin."""
+    hz = _LOWEST * 2 ** (torch.arange(_CANDIDATES, dtype=torch.float64, device="cpu") / _STEPS)
+    place = (hz * _SIZE / _RATES[0] / 8).log2().clamp(0, len(_RATES) - 1)
+    combs = []
+    for number, rate in enumerate(_RATES):
+        say = (1 - (place - number).abs()).clamp_min(0)
+        used = say.nonzero()[:, 0]
+        span = slice(int(used[0]), int(used[-1]) + 1)
+        bins = torch.arange(_SIZE // 2 + 1).to(hz) * rate / _SIZE
+        weight = (bins > 30) / (bins + 230)  # the ear's resolution
+        ratio = bins[:, None] / hz[span]
+        comb = torch.zeros_like(ratio)
+        for harmonic in _HARMONICS:
+            away = (ratio - harmonic).abs()
+            fits = ((rate / 2 / hz[span] - harmonic) / 2).clamp(0, 1)
+            comb += (2 * math.pi * ratio).cos() * ((away < 0.25) * 0.5 + (away < 0.75) * 0.5) * fits
+        comb = comb / ratio.clamp_min(0.1).sqrt()
+        comb = comb / (comb.clamp_min(0).square() * weight[:, None]).sum(0).sqrt()
+        combs.append((span, (comb * weight[:, None] * say[span]).float().to(device), weight.float().to(device)))
+    return combs
+
+
+def _analyse(pieces: list[Tensor], seconds: float) -> tuple[Tensor, ...]:
+    """Each frame's best pitch, its clarity, its level and its brightness."""
+    scale = pieces[-1].abs().amax(1, keepdim=True).clamp_min(1e-30)
+    spectra, fit = [], None
+    for piece, rate, (span, comb, weight) in zip(pieces, _RATES, _combs(scale.device), strict=True):
+        spectra.append(power(piece / scale, rate, seconds, rate // PER_SECOND, _SIZE, _SIZE))
+        magnitude = spectra[-1].sqrt()
+        total = (magnitude @ weight).clamp_min(1e-12)
+        if fit is None:
+            fit = magnitude.new_zeros(*total.shape, _CANDIDATES)
+        fit[..., span] += (magnitude.sqrt_() @ comb) * total.rsqrt()[..., None]
+    assert fit is not None
+    clarity, best = fit.max(-1, keepdim=True)
+    hz = _LOWEST * 2 ** (vertex(fit, best) / _STEPS)
+    # Harmonics must be five bins apart to be told from each other.
+    exact = _refine(spectra[2], _RATES[2], hz)
+    for number in (1, 0):
+        low = (hz[..., 0] < 5 * _RATES[number + 1] / _SIZE).nonzero(as_tuple=True)
+        if len(low[0]):
+            exact[low] = _refine(spectra[number][low], _RATES[number], hz[low])
+    hz, total = exact, spectra[2].sum(-1, keepdim=True)
+    # A band of breath can fill one wide tooth of a high comb, but it has no sharp peaks.
+    peaks = (hz * torch.arange(1, 9, device=hz.device) * (_SIZE / _RATES[2])).round().long()
+    left, top, right = (spectra[2].gather(-1, peaks.clamp(1, _SIZE // 2 - 1) + k) for k in (-1, 0, 1))
+    sharp = top.sum(-1, keepdim=True) > total / 5
+    # Sharp peaks, in turn, fill less of a tooth the higher the pitch.
+    clarity = torch.where(sharp | (hz < 300), clarity * (hz / 700).clamp_min(1).sqrt(), clarity.clamp_max(_SURE))
+    level = 10 * total[..., 0].add(1e-20).log10()
+    brightness = 40 * (left + top + right).sqrt().sqrt().sum(-1).add(1e-10).log10()
+    return hz[..., 0], clarity[..., 0], level + 20 * scale.log10(), brightness + 20 * scale.log10()
+
+
+def _refine(spectra: Tensor, rate: int, hz: Tensor) -> Tensor:
+    """The mean fundamental of the peaks that lie at the first harmonics of `hz`."""
+    number = torch.arange(1, 6, device=hz.device)
+    wanted = hz * number * (_SIZE / rate)
+    index = wanted.round().long().clamp(2, _SIZE // 2 - 2) - 2
+    around = (index[..., None] + torch.arange(5, device=hz.device)).flatten(-2)
+    index += spectra.gather(-1, around).unflatten(-1, (-1, 5)).max(-1).indices
+    found = vertex(spectra, index)
+    close = (found - wanted).abs() < 0.04 * wanted
+    weight = spectra.gather(-1, index) * number * close + 1e-30
+    mean = (weight * torch.where(close, found, wanted) / number).sum(-1, keepdim=True)
+    return mean / weight.sum(-1, keepdim=True) * (rate / _SIZE)
+
+
+def _pitched(hz: Tensor, clarity: Tensor, level: Tensor) -> Tensor:
+    """Frames in a smooth run of possible pitches that lasts, and is at some point sure."""
+    loudest = torch.where(clarity > _SURE, level, -math.inf).amax(1, keepdim=True)
+    possible = (clarity > _POSSIBLE) & (level > loudest - _RANGE)
+    joined = possible[:, 1:] & possible[:, :-1] & (hz.log2().diff().abs() < 1.5 / 12)
+    run = torch.nn.functional.pad(~joined, (1, 0), value=True).flatten().cumsum(0)
+    sure = torch.bincount(run, (clarity > _SURE).flatten().float())
+    return possible & (sure >= 4)[run].view_as(hz)

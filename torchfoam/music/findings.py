@@ -1,0 +1,66 @@
+"""What either method finds in a recording, and how notes get their names."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..audio import Pitch
+from ..foam import Foam
+from .events import SAME_NOTE, to_hz
+
+_NAMES = ("C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B")
+
+
+class Note(NamedTuple):
+    name: str
+    hz: float
+    cents: float  #: from the equal-tempered note of that name, with A4 at 440 Hz
+    share: float  #: of the time in which a note sounded
+
+
+class Phrase(NamedTuple):
+    notes: list[str]
+    hz: list[float]
+    share: float
+    depth: float  #: of its attractor
+    times: list[tuple[float, float]]  #: the start and stop of each occurrence, in seconds
+    sources: list[str]  #: the recording of each occurrence
+
+
+class Findings(NamedTuple):
+    """Notes and phrases, most probable first, with the foams that hold them."""
+
+    notes: list[Note]
+    phrases: list[Phrase]
+    tuning: float  #: cents from A4 at 440 Hz
+    track: Pitch | None  #: of the last recording
+    note_foam: Foam
+    phrase_foam: Foam
+
+
+def gather_near(cents: np.ndarray) -> np.ndarray:
+    """For attractors, deepest first, the one whose note each belongs to: itself, or a near one."""
+    owner = np.arange(len(cents))
+    for index in range(1, len(cents)):
+        apart = np.where(owner[:index] == np.arange(index), abs(cents[:index] - cents[index]), np.inf)
+        if apart.min() < SAME_NOTE:
+            owner[index] = apart.argmin()
+    return owner
+
+
+def name_notes(cents: Sequence[float], weights: Sequence[float]) -> tuple[list[Note], float]:
+    """The notes, and their overall tuning. Where they agree on one, they are named in it."""
+    pitch, share = np.asarray(cents), np.asarray(weights) / sum(weights)
+    turn = share @ np.exp(2j * np.pi * pitch / 100)
+    tuning = float(np.angle(turn) * 50 / np.pi)
+    keys = np.round((pitch - tuning * (abs(turn) > 0.6)) / 100).astype(int).tolist()
+    notes = [
+        Note(f"{_NAMES[key % 12]}{key // 12 - 1}", to_hz(at), at - 100 * key, part)
+        for key, at, part in zip(keys, pitch.tolist(), share.tolist(), strict=True)
+    ]
+    return notes, tuning
+
+
+def no_pitch(name: str) -> ValueError:
+    return ValueError(f"{name} has no pitched notes: it is silent, or noise")
