@@ -44,7 +44,7 @@ def test_one_dent(make, rng, dim, offset):
 
 
 @pytest.mark.parametrize("dim", [1, 2])
-def test_a_crowded_batch_on_many_threads(make, rng, dim):
+def test_a_crowded_batch_on_many_threads(make, rng, dim, threads):
     spots, x = rng.normal(size=(7, dim)), rng.normal(size=(50, dim))
     foam = make(dim, 1.0).learn(np.tile(spots, (60_000, 1)).astype("f4"), weight=0.4)
     exact = oracle.potential(spots, x)

@@ -93,6 +93,13 @@ def test_the_rest_of_the_definition(rng, backend):
     assert torch.equal(labels, exact.classify(rows, 3))
 
 
+@pytest.mark.parametrize("count", range(2, 10))
+def test_fewer_rows_than_pieces_of_work(rng, count, threads):
+    foam = PointFoam(8, 3.0).learn(rng.normal(size=(6000, 8)))
+    x = rng.normal(size=(count, 8))
+    near(foam.recall(x).position, torch.stack([foam.recall(row).position for row in x]), 1e-6)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_deterministic_algorithms_choose_the_definition():
     torch.use_deterministic_algorithms(True)
@@ -106,8 +113,8 @@ def test_deterministic_algorithms_choose_the_definition():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_threads_in_a_forked_child(rng):
-    x, threads = rng.normal(size=(300_000, 2)), torch.get_num_threads()
+def test_threads_in_a_forked_child(rng, threads):
+    x = rng.normal(size=(300_000, 2))
     foam = GridFoam(2, 1.0).learn(x)
     wanted = foam.force(x).numpy()
     assert torch.get_num_threads() == threads

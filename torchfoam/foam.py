@@ -192,6 +192,11 @@ class Foam(nn.Module):
             self._advance(batch, 1.0, press, other._wide)
         return self
 
+    def forget(self) -> Self:
+        """Empty the memory. The clock runs on."""
+        self._advance(Clock(), 0.0, lambda *_: None, False)
+        return self
+
     def _advance(
         self, batch: Clock, decay: float, press: Callable[[float, float, float], None], wide: bool
     ) -> None:

@@ -206,7 +206,7 @@ class Grid(Storage):
         near = ((level > -math.inf) & (score.square().sum(1) < reach**2)).nonzero()[:, 0]
         return index[near], position[near], level[near], score[near]
 
-    def probes(self) -> Probes:
+    def probes(self, most: int | None) -> Probes:
         window = self._domain(2)
         index, position, level, _ = self._near_data(window, 4.2)
         weight = level.exp() * 2**self.space.dim / self.mesh.volume

@@ -2,7 +2,6 @@
 
 import math
 from functools import cached_property
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -36,21 +35,21 @@ class Landscape:
     pass the chosen test are the attractors, and each of the others joins one or is dropped.
     """
 
-    def __init__(self, storage: Storage, noise: float) -> None:
+    def __init__(self, storage: Storage, noise: float, most: int | None = None) -> None:
         self.storage, self.noise = storage, noise
         self.minima = storage.space.frame[:0]
         self.level = self.minima[:, 0]
-        if storage.total and len((probes := storage.probes()).weight):
+        if storage.total and len((probes := storage.probes(most)).weight):
             ends = storage.roll(probes.position)[0]
             first, basin = _distinct(storage.space.embed(ends))
             self.level, order = storage.climb(ends[first])[0].sort(descending=True, stable=True)
             self.minima = ends[first[order]]
-            self._probes: Probes = probes
+            self.probes: Probes = probes
             self._basin = order.argsort()[basin]
 
     @cached_property
     def tree(self) -> Tree:
-        return flood(self.storage, self.minima, self.level, self._probes, self._basin)
+        return flood(self.storage, self.minima, self.level, self.probes, self._basin)
 
     @cached_property
     def prominence(self) -> np.ndarray:
@@ -62,19 +61,30 @@ class Landscape:
         """Each barrier in standard errors.
 
         The dents' squares give the variance of the depth at the minimum and at the pass. Taking the
-        two as independent errs towards caution where they are close.
+        two as independent errs towards caution where they are close. One row's dent is discounted,
+        as a minimum forms wherever a row happens to lie.
         """
         height, part = self.level.exp().cpu().numpy(), self.prominence
         overlap = self.storage.overlap(self.minima).cpu().numpy()
         variance = (overlap * (2 - part) - height * part**2) * self.noise
-        return part * np.sqrt(height / np.maximum(variance, 1e-12 * self.noise))
+        beyond_one_row = np.maximum(part * height - overlap * self.noise, 0)
+        return beyond_one_row / np.sqrt(height * np.maximum(variance, 1e-12 * self.noise))
 
-    def threshold(self, significance: float) -> float:
-        """The evidence needed, raised so that any of the minima passes by chance as one would."""
-        tested = max(1, int((self.prominence > self.storage.ripple).sum()))
-        if significance > 30:
-            return math.sqrt(significance**2 + 2 * math.log(tested))
-        return -NormalDist().inv_cdf(math.erfc(significance / math.sqrt(2)) / 2 / tested)
+    def significant(self, significance: float) -> np.ndarray:
+        """Which minima pass, allowing for how many were tested (Benjamini and Hochberg).
+
+        If all of them are real, each needs `significance` standard errors. The fewer that pass,
+        the more they need, up to Bonferroni's bound for a single one.
+        """
+        tested = self.prominence > self.storage.ripple
+        if not significance:
+            return tested
+        from scipy.special import log_ndtr
+
+        chance = log_ndtr(-self.evidence)
+        ranked = np.sort(chance[tested])
+        allowed = log_ndtr(-significance) + np.log(np.arange(1, len(ranked) + 1) / len(ranked))
+        return tested & (chance <= ranked[ranked <= allowed].max(initial=-math.inf))
 
     def cut(self, significance: float, count: int | None) -> tuple[np.ndarray, np.ndarray]:
         """The minima that are attractors, and each minimum's attractor or −1."""
@@ -82,20 +92,17 @@ class Landscape:
         count = None if count is None else whole(count, "count", 1)
         if not len(self.minima):
             return np.zeros(0, np.int64), np.zeros(0, np.int64)
-        kept = self.prominence > self.storage.ripple
-        dropped = np.zeros_like(kept)
-        if significance:
-            kept &= self.evidence >= self.threshold(significance)
-            dropped = ~kept & (self.prominence > 1 - _ALONE)
+        passed = self.significant(significance)
+        kept, dropped = passed.copy(), ~passed & (self.prominence > 1 - _ALONE)
         if count is not None:
             barrier = self.level.exp().cpu().numpy() * self.prominence
             ranked = np.argsort(-barrier, kind="stable")
             kept[ranked[kept[ranked]][count:]] = False
-        owner = _follow(self.tree.across, kept, dropped)
+        owner = follow(self.tree.across, kept, dropped)
         # Past the count, a significant minimum is never noise, even if its way leads through some.
         if count is not None and significance and kept.any():
-            lost = (owner < 0) & ~dropped & (self.evidence >= self.threshold(significance))
-            owner = np.where(lost, _follow(self.tree.across, kept, np.zeros_like(kept)), owner)
+            lost = (owner < 0) & passed
+            owner = np.where(lost, follow(self.tree.across, kept, np.zeros_like(kept)), owner)
         return np.flatnonzero(kept), owner
 
     def attractors(self, significance: float, count: int | None, dtype: torch.dtype) -> Attractors:
@@ -106,7 +113,7 @@ class Landscape:
             share = np.bincount(owner + 1, self.shares, len(kept) + 1)[1:]
             barrier = self.prominence[kept]
             mask = np.isin(np.arange(len(owner)), kept)
-            beyond = np.append(_follow(self.tree.across, mask, np.zeros_like(mask)), -1)
+            beyond = np.append(follow(self.tree.across, mask, np.zeros_like(mask)), -1)
             first = beyond[self.tree.across[kept]]
             parent = first.copy()
             while (shallower := parent > np.arange(len(kept))).any():
@@ -126,7 +133,7 @@ class Landscape:
     @cached_property
     def shares(self) -> np.ndarray:
         """Each minimum's part of the mass. Heavy probes that a ridge runs through are divided."""
-        position, weight, edges, cell = self._probes
+        position, weight, edges, cell = self.probes
         basin, divided = self._basin, edges[:, self._basin[edges[0]] != self._basin[edges[1]]]
         divided = divided.unique()
         divided = divided[weight[divided] > 1e-5]
@@ -170,7 +177,7 @@ def _distinct(places: Tensor) -> tuple[Tensor, Tensor]:
     return torch.zeros_like(keys).scatter_reduce_(0, group, rows, "amax"), group
 
 
-def _follow(across: np.ndarray, kept: np.ndarray, dropped: np.ndarray) -> np.ndarray:
+def follow(across: np.ndarray, kept: np.ndarray, dropped: np.ndarray) -> np.ndarray:
     """Go from pass to pass until a kept minimum, and give its rank among those; or else −1."""
     step = np.append(np.where(kept, np.arange(len(kept)), np.where(dropped, -1, across)), -1)
     while not np.array_equal(further := step[step], step):

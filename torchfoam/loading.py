@@ -16,6 +16,11 @@ def load(path: archive.PathLike, *, device: Device | None = None) -> Any:
         ValueError: The file is cut off, damaged, foreign, or from a newer release.
     """
     content = archive.read(path)
+    if content.get("kind") == "Session":  # the state of `torchfoam watch`
+        with archive.rebuilding(path):
+            content = {"kind": "Tracker", "content": content["content"]["tracker"]}
+        if content["content"] is None:
+            raise ValueError(f"{path} was saved during the warm-up, and holds no tracker yet")
     with archive.rebuilding(path):
         kind = getattr(import_module(_HOMES[content["kind"]], __package__), content["kind"])
         loaded = kind.unpack(content["content"])

@@ -69,7 +69,8 @@ class Points(Storage):
         return True
 
     def absorb(self, other: Any, scale: float, keep: float, total: float) -> None:
-        self._append(_scaled(other.buffer.to(self.buffer), scale), keep)
+        table = torch.cat([_scaled(self.buffer, keep), _scaled(other.buffer.to(self.buffer), scale)])
+        self._hold(self._merged(table) if len(table) > self.capacity else table)
         self.total = total
 
     def _append(self, dents: Tensor, keep: float) -> None:
@@ -145,8 +146,10 @@ class Points(Storage):
         squared.table[:, -1] *= 2
         return (backend(x).attend(squared, x, (0,))[0] - self._level(x)).exp()
 
-    def probes(self) -> Probes:
+    def probes(self, most: int | None) -> Probes:
         table = self.buffer[self.buffer[:, -2] > self.total * FLOOR / len(self.buffer)]
+        if most and self.space.dim > 3:
+            table = table[:: -(-len(table) // most)]
         centre, weight, kernels = table[:, :-2], table[:, -2], backend(table)
         cell = kernels.partition(centre / self.space.bandwidth, weight, len(table), _PROBE_RADIUS)
         mass, position, _ = reference.cell_means(centre, weight, cell, int(cell.max()) + 1)

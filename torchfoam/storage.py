@@ -71,7 +71,8 @@ class Storage(ABC):
         """`exp(log_scale)` times the gradient of the height; differentiable."""
 
     @abstractmethod
-    def probes(self) -> Probes: ...
+    def probes(self, most: int | None) -> Probes:
+        """With `most`, a storage whose probes are dear gives a sample, enough for large basins."""
 
     @abstractmethod
     def overlap(self, x: Tensor) -> Tensor:

@@ -87,7 +87,7 @@ def _roll(field: Any, frame: Any, x: Any, rested: Any, first: int, last: int) ->
     dim, axes = _dim(field, x), pointer(frame)
     reach = f.LATTICE_REACH if len(field) == 2 else math.inf
     work = _workspace(field, dim)
-    size = min(GROUP, last - first)
+    size = max(1, min(GROUP, last - first))
     vectors, numbers = np.zeros((5, size, dim)), np.empty((3, size))
     flags = np.empty((2, size), np.bool_)
     trials, new_scores, new_level = vectors[0], vectors[1], numbers[0]

@@ -74,7 +74,7 @@ def share(job: Callable[[int, int, int], None], count: int, threads: int, pieces
 
 def each_row(loop: Callable[..., None], count: int, nanoseconds: float, *arguments: Any) -> None:
     """Run `loop(*arguments, start, stop)` over independent rows that each take about that long."""
-    threads = threads_for(count * nanoseconds)
+    threads = min(threads_for(count * nanoseconds), max(count, 1))
     if threads == 1:
         loop(*arguments, 0, count)
     else:

@@ -1,0 +1,165 @@
+"""A bandwidth from the data alone, whatever the units and offsets of its columns.
+
+The bandwidth is swept from the size of the data downwards, and the significant attractors are
+counted at each value. The largest count that lasts wins, and the middle of its range is taken.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import scales
+from .foam import Foam, GridFoam, Periodic, PointFoam
+from .kernels import backend
+from .landscape import Landscape
+
+_LASTING = 3  # steps
+_SEEDS = 400
+
+
+def significance_for(dim: int) -> float:
+    """The significance at which patterns are counted; lasting over several steps does the rest.
+
+    There is more than one pattern only if some step shows that at twice this. One dimension needs
+    more, as it has few minima to correct for and many steps at which to be lucky.
+    """
+    return 1.4 if dim == 1 else 1.0
+
+
+class Sample(NamedTuple):
+    """Distinct rows of a table, few enough to sweep."""
+
+    rows: np.ndarray
+    weight: np.ndarray
+    count: np.ndarray  #: the independent observations behind each
+    part: float  #: of the table's rows
+    counted: bool  #: whether the table's weights are numbers of observations
+
+    @classmethod
+    def of(cls, x: Tensor, weight: Tensor | None = None) -> "Sample":
+        size = 20_000 if x.shape[1] <= 3 else 3_000 if x.shape[1] <= 16 else 1_500
+        index = np.arange(min(size, len(x)))
+        if len(x) > size:
+            index = np.random.default_rng(0).choice(len(x), size, replace=False, shuffle=False)
+        rows, which = np.unique(x[index].double().cpu().numpy(), axis=0, return_inverse=True)
+        weights = np.bincount(which, None if weight is None else weight[index].cpu().numpy()) * 1.0
+        # Rounded rows coincide by chance. Rows that agree to the last digit are copies of one.
+        levels = (np.diff(np.sort(rows, 0), axis=0) != 0).sum(0) < 3
+        rounded = (levels | (scales.resolution(rows, weights) > 0)).all()
+        counted = bool(rounded and (weights == weights.round()).all())
+        return cls(rows, weights, weights if counted else weights**0, len(index) / len(x), counted)
+
+    def learned(self, foam: Foam) -> Foam:
+        return foam.learn(self.rows, weight=self.weight, count=self.count)
+
+
+class _Trial(NamedTuple):
+    width: np.ndarray
+    patterns: int
+    minima: int
+    certain: int
+
+    @property
+    def clean(self) -> bool:
+        """Whether the count can be trusted: among very many minima, some look real by chance."""
+        return self.minima <= 3 * self.patterns + 3 or self.certain == self.patterns > 1
+
+
+def foam_for(x: Any, bandwidth: Any, periodic: Periodic | None = None, **options: Any) -> Foam:
+    """An empty foam of whichever storage will be quicker for the rows `x`."""
+    x, dim = torch.as_tensor(x), x.shape[1]
+    options = {"periodic": periodic, "device": x.device} | options
+    if dim <= 3:
+        low, high = np.array(backend(x).extent(x)) / np.asarray(bandwidth)
+        cells = math.prod(((high - low) * 2 + 32).tolist())
+        if max(-low.min(), high.max()) < 1e12 and cells < min(2**23, 20_000 + 200 * len(x)):
+            return GridFoam(dim, bandwidth, **options)
+    return PointFoam(dim, bandwidth, capacity=4096, **options)
+
+
+def choose_bandwidth(
+    sample: Sample, periodic: Periodic | None = None, patterns: int | None = None, lean: float = 0.5
+) -> np.ndarray:
+    """One bandwidth per column; if `patterns` is given, one that shows at least that many.
+
+    `lean` says where in the winning range to take it, from 0 at the coarse end to 1 at the fine.
+    """
+    periodic = periodic or {}
+    flat = scales.unwrapped(sample.rows, periodic)
+    keep = scales.ordinary(flat)
+    keep = keep if keep.any() else ~keep
+    flat, sample = flat[keep], Sample(*(each[keep] for each in sample[:3]), *sample[3:])
+    unit = scales.spread(flat, sample.weight)
+    varies = unit > 0
+    least = np.where(varies, 0.6 * scales.resolution(flat, sample.weight), 1.0)
+    most = np.where(varies, np.inf, 1.0)
+    for axis, (low, high) in periodic.items():
+        most[axis] = min(most[axis], (high - low) / 4)
+
+    def best(unit: np.ndarray) -> _Trial:
+        places = (flat - np.median(flat, 0))[:, varies] / unit[varies]
+        radius = np.quantile(np.linalg.norm(places, axis=1), 0.95) or 1.0
+        return _pick(_sweep(sample, radius * unit, (least, most), periodic), patterns, lean)
+
+    first = best(unit)
+    if first.patterns < 2 or varies.sum() < 2:
+        return first.width
+    # Now that groups are known, try again with each column scaled by its spread within them.
+    foam = sample.learned(foam_for(sample.rows, first.width, periodic))
+    landscape = Landscape(foam.storage, 1 / foam.effective_rows, _SEEDS)
+    kept, owner = landscape.cut(significance_for(foam.dim), None)
+    rows = torch.from_numpy(sample.rows[:: 1 + len(sample.rows) // 1000].copy())
+    labels = owner[landscape.minimum_of(rows)]
+    if (labels < 0).all():
+        return first.width
+    offset = foam.storage.space.offset(landscape.minima[kept[labels]], rows)[labels >= 0]
+    within = offset.abs().quantile(0.7, 0).numpy()
+    low, high = np.quantile(within[varies], [0.05, 0.95])
+    if within[varies].min() < 0.01 or high < 1.3 * low:
+        return first.width
+    second = best(within * first.width)
+    return second.width if second.patterns >= first.patterns else first.width
+
+
+def _sweep(sample: Sample, width: np.ndarray, limits: Any, periodic: Periodic) -> list[_Trial]:
+    """Try ever smaller bandwidths, until nearly all the minima are noise."""
+    rows, dim = sample.rows.shape
+    step = 2 ** (-1 / 4 if dim <= 3 else -1 / 6 if dim <= 16 else -1 / 8)
+    limit = max(5, min(sample.count.sum() / 5, _SEEDS / 2 if dim > 3 else math.inf))
+    trials: list[_Trial] = []
+    for number in range(round(-11 / math.log2(step))):
+        tried = np.clip(width * step**number, *limits)
+        if trials and (tried == trials[-1].width).all():
+            if (tried <= limits[0]).all():  # it cannot get finer, so this count is final
+                return trials + trials[-1:] * _LASTING
+            continue
+        foam = sample.learned(foam_for(sample.rows, tried, periodic))
+        landscape = Landscape(foam.storage, 1 / foam.effective_rows, _SEEDS)
+        # A minimum as shallow as a lone row says nothing about the bandwidth being too small.
+        minima = int((landscape.level.exp() > 1.5 * landscape.noise).sum())
+        if trials and len(landscape.minima) > limit:
+            break
+        count, certain = (landscape.significant(k * significance_for(dim)).sum() for k in (1, 2))
+        trials.append(_Trial(tried, max(int(count), 1), minima, int(certain)))
+        if minima > max(40, rows / 30, 3 * count):
+            break
+    return trials
+
+
+def _pick(trials: list[_Trial], patterns: int | None, lean: float) -> _Trial:
+    if patterns and not any(trial.patterns >= patterns for trial in trials):
+        return next((trial for trial in trials if trial.minima >= patterns), trials[-1])
+    clean = [trial for trial in trials if trial.clean] or trials[:1]
+    if patterns:
+        enough = [trial for trial in trials if trial.patterns >= patterns]
+        clean = [trial for trial in enough if trial.patterns == min(t.patterns for t in enough)]
+    elif not any(trial.certain > 1 for trial in trials):
+        lone = [trial for trial in clean if trial.patterns == 1] or trials[:1]
+        return lone[2 * len(lone) // 3]
+    counts = [trial.patterns for trial in clean]
+    winner = max(counts, key=lambda count: (count > 1, min(counts.count(count), _LASTING), count))
+    lasting = [trial for trial in clean if trial.patterns == winner]
+    return lasting[int(lean * len(lasting))]

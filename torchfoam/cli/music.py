@@ -1,0 +1,144 @@
+"""`torchfoam music`"""
+
+import json
+from argparse import Namespace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import board, plot
+from ..audio import Recording
+from ..foam import GridFoam
+from ..loading import load
+from ..music import Findings, Heard, Memory, Recognition, paper
+from ..music.events import to_cents
+from ..particles import flow
+from ..space import whole
+from . import runs, terminal
+
+
+def run(args: Namespace) -> None:
+    if args.paper and args.memory:
+        raise ValueError("--paper keeps no memory; leave out --paper or --memory")
+    if args.learn and not args.memory:
+        raise ValueError("--learn needs --memory FILE")
+    terminal.spare(args.file, args.memory, "--memory")
+    device, length = terminal.device(args), 4 if args.length is None else args.length
+    recording, top = Recording.open(args.file, device), whole(args.top, "--top", 0)
+    if args.paper:
+        return report(paper.analyse(recording, length), recording, args, top)
+    memory = Memory(length, device=device)
+    if args.memory and (args.memory.exists() or not args.learn):
+        memory = load(args.memory, device=device)
+        if not isinstance(memory, Memory):
+            raise ValueError(f"{args.memory} is not a music memory; a run's memory.foam is one")
+        if args.length not in (None, memory.length):
+            memory.length = Memory(length).length
+    if args.memory and not args.learn:
+        return _report_recognition(memory, memory.recognise(recording), args)
+    memory.learn(recording)
+    if args.memory:
+        memory.save(args.memory)
+    report(memory.findings(), recording, args, top, memory)
+
+
+def report(found: Findings, recording: Recording, args: Namespace, top: int, memory: Memory | None = None) -> None:
+    text = _describe(found, top)
+    with runs.start(args.logdir, args.command) as run:
+        if memory:
+            memory.save(run.folder / "memory.foam")
+        found.note_foam.save(run.folder / "notes.foam")
+        found.phrase_foam.save(run.folder / "phrases.foam")
+        run.text("report", text)
+        _draw(run, found, in_cents=memory is not None)
+        clips = {}
+        for rank, phrase in enumerate(found.phrases[:top], 1):
+            if recording.name in phrase.sources:
+                name = f"phrases/{rank:02}_{'-'.join(phrase.notes[:16]).replace('#', 's')}"
+                start, stop = phrase.times[phrase.sources.index(recording.name)]
+                clips[name] = start, min(stop, start + 30)
+        for name, clip in zip(clips, recording.cut(list(clips.values())), strict=True):
+            run.sound(name, clip, recording.rate)
+    print(json.dumps(_as_json(found)) if args.json else text)
+
+
+def _as_json(found: Findings) -> dict[str, Any]:
+    phrases = [
+        phrase._asdict() | {"count": len(phrase.times), "times": [round(a, 2) for a, _ in phrase.times]}
+        for phrase in found.phrases
+    ]
+    if len({source for phrase in found.phrases for source in phrase.sources}) < 2:
+        phrases = [{key: value for key, value in each.items() if key != "sources"} for each in phrases]
+    return {"notes": [note._asdict() for note in found.notes], "phrases": phrases, "tuning": found.tuning}
+
+
+def _describe(found: Findings, top: int) -> str:
+    notes = [(n.name, f"{n.hz:.1f}", f"{round(n.cents):+}", f"{n.share:.1%}") for n in found.notes]
+    tuning = f"Tuning: {round(found.tuning):+} cents, or A4 = {440 * 2 ** (found.tuning / 1200):.1f} Hz"
+    phrases = [
+        (" ".join(p.notes), len(p.times), f"{p.share:.1%}", ", ".join(f"{a:.1f}" for a, _ in p.times[:5]) + ", …" * (len(p.times) > 5))
+        for p in found.phrases[:top]
+    ]
+    listed = terminal.table(["Phrase", "Count", "Share", "Starts at (s)"], phrases)
+    if not found.phrases:
+        listed = f"No phrases: there are no {found.phrase_foam.dim} notes in a row without a rest."
+    elif len(found.phrases) > top:
+        listed += f"\nand {len(found.phrases) - top} rarer phrases, which --json lists"
+    return "\n\n".join([terminal.table(["Note", "Hz", "Cents", "Share"], notes), tuning, listed])
+
+
+def _draw(run: runs.Run, found: Findings, in_cents: bool) -> None:
+    assert found.track
+    time, hz = (each.cpu().numpy() for each in found.track)
+    run.picture("pitch", board.figure(partial(plot.pitch_track, time, hz, found.notes), (11, 4.5)))
+    foam, unit = found.note_foam, "pitch (cents; 6900 is A4)" if in_cents else "pitch (Hz)"
+    run.picture("notes", board.figure(partial(plot.landscape, foam, names=[unit])))
+    figure = board.figure(size=(9, 8))
+    grid = figure.add_gridspec(4, 5)
+    plot.phrases(found, [figure.add_subplot(grid[:3, :]), *(figure.add_subplot(grid[3, n]) for n in range(5))])
+    run.picture("polygons", figure)
+
+    # The pitch track is pressed into a fresh foam, to show the landscape as it forms.
+    centres, width = np.array([note.hz for note in found.notes]), float(foam.bandwidth)
+    stimulus, centres = (to_cents(hz), to_cents(centres)) if in_cents else (hz, centres)
+    x = np.linspace(centres.min() - 10 * width, centres.max() + 10 * width, 500)
+    growing, times, potentials = GridFoam(1, width), [], []
+    for part in np.array_split(np.arange(len(time)), min(len(time), 60)):
+        growing.learn(stimulus[part][np.isfinite(stimulus[part])], dt=float(time[1] - time[0]))
+        times.append(time[part[-1]])
+        potentials.append(growing(x).numpy())
+        board.log_foam(run.writer, growing, len(times), tag="notes", significance=2, picture=len(times) % 15 == 0)
+    figure = board.figure(partial(plot.history, times, x, np.array(potentials)))
+    figure.axes[0].set(xlabel="time (s)", ylabel=unit)
+    run.picture("forming", figure)
+
+    t = np.linspace(0, 25 * width**2 / float(foam.attractors().depth[0]), 60)
+    starts = (centres[:12, None] + width * np.linspace(-2.8, 2.8, 8)).ravel()
+    figure = board.figure(partial(plot.paths, foam, flow(foam, starts, t), t=t))
+    figure.axes[0].set(ylabel=unit, title="Particles roll to the notes")
+    run.picture("paths", figure)
+
+
+def _report_recognition(memory: Memory, heard: Recognition, args: Namespace) -> None:
+    def rows(parts: list[Heard]) -> list[tuple[str, ...]]:
+        return [
+            (
+                f"{part.start:.2f}",
+                " ".join(f"{hz:.0f}" for hz in part.hz),
+                " ".join(part.notes or "?"),
+                "familiar" if part.familiar else "one wrong note" if part.notes else "unfamiliar",
+            )
+            for part in parts
+        ]
+
+    tables = [
+        terminal.table(["Time (s)", "Played (Hz)", name, "Verdict"], rows(parts))
+        for name, parts in (("Note", heard.notes), ("Phrase", heard.phrases))
+    ]
+    text, found = "\n\n".join(tables), memory.findings()
+    with runs.start(args.logdir, args.command) as run:
+        run.text("report", text)
+        run.picture("pitch", board.figure(partial(plot.pitch_track, *heard.track, found.notes), (11, 4.5)))
+    parts = {"notes": [each._asdict() for each in heard.notes], "phrases": [each._asdict() for each in heard.phrases]}
+    print(json.dumps(_as_json(found) | {"heard": parts}) if args.json else text)

@@ -1,0 +1,49 @@
+"""Keeps wild readings from stretching a grid to reach them."""
+
+import numpy as np
+
+from .landscape import Landscape
+from .mesh import Mesh, cells
+from .storage import TooLarge
+
+_MOST_CELLS = 2**24
+_COMPANY, _WITHIN, _REMEMBERED = 2, 8.0, 1000  # other rows, bandwidths, rows
+
+
+class Gate:
+    """A row far outside the memory gets in once others have just come to the same place."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self.mesh = mesh
+        self.free = [axis for axis in range(mesh.space.dim) if axis not in mesh.fixed]
+        self.waiting: list[tuple[int, list[float]]] = []  #: row numbers and rows
+        self.turned_away = 0  #: rows that had company, but no room
+
+    def survey(self, landscape: Landscape) -> None:
+        self._box = None
+        if len(landscape.minima):
+            self._box = np.array([end.cpu().numpy() for end in landscape.probes.position.aminmax(dim=0)])
+
+    def admit(self, rows: np.ndarray, first: int) -> np.ndarray:
+        """Which of these rows, numbered from `first`, the grid may learn."""
+        if self._box is None:
+            return np.array([self._has_room(np.array([row, row])) for row in rows])
+        widths, (low, high) = np.array(self.mesh.space.widths), self._box
+        margin = np.maximum((high - low) / len(widths), widths * 200 / len(widths) ** 2)
+        admitted = ((rows > low - margin) & (rows < high + margin))[:, self.free].all(1)
+        for index in np.flatnonzero(~admitted).tolist():
+            row, number = rows[index], first + index
+            self.waiting = [each for each in self.waiting[-63:] if each[0] > number - _REMEMBERED]
+            others = np.reshape([other for _, other in self.waiting], (-1, len(row)))
+            if (abs(others - row) < _WITHIN * widths).all(1).sum() >= _COMPANY:
+                admitted[index] = self._has_room(np.array([np.minimum(low, row), np.maximum(high, row)]))
+                self.turned_away += not admitted[index]
+            self.waiting.append((number, row.tolist()))
+        return admitted
+
+    def _has_room(self, box: np.ndarray) -> bool:
+        try:
+            least = cells(self.mesh.needed([box[0].tolist()] * 2))
+            return cells(self.mesh.needed(box.tolist())) <= max(_MOST_CELLS, 4 * least)
+        except TooLarge:
+            return False

@@ -1,0 +1,197 @@
+"""Pictures of foams, drawn on the caller's matplotlib axes. Drawing never changes a foam."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from torch import Tensor
+
+from .foam import Foam
+from .music import Findings
+from .music.events import to_cents
+from .music.findings import Note
+from .tracker import Tracker
+
+_MARK: dict[str, Any] = {"color": "crimson", "edgecolors": "white", "zorder": 4}
+
+
+def _host(values: Any) -> np.ndarray:
+    return values.detach().cpu().double().numpy() if isinstance(values, Tensor) else np.asarray(values, float)
+
+
+def _draws(foam: Foam, count: int) -> np.ndarray:
+    return _host(foam.sample(count, torch.Generator().manual_seed(0)))
+
+
+class _View(NamedTuple):
+    """The two columns that are drawn, and their ranges."""
+
+    columns: list[int]
+    ranges: list[tuple[float, float]]
+
+    @classmethod
+    def of(cls, foam: Foam, centres: np.ndarray) -> "_View":
+        draws, width = _draws(foam, 2000), _host(foam.bandwidth)
+        low, high = np.quantile(draws, [0.003, 0.997], axis=0)
+        columns = list(range(foam.dim))
+        if foam.dim > 2:  # those along which the patterns differ most
+            columns = sorted(np.argsort(-(centres if len(centres) > 1 else draws).std(0) / width)[:2].tolist())
+        margin = width + 0.03 * (high - low)
+        return cls(columns, [foam.periodic.get(c, (low[c] - margin[c], high[c] + margin[c])) for c in columns])
+
+
+def landscape(
+    foam: Foam, ax: Axes, *, names: Sequence[str] | None = None, significance: float = 0.0, count: int | None = None
+) -> Axes:
+    """V and its attractors: a curve in 1-D, a map in 2-D, and beyond that two columns of draws."""
+    if not len(foam.landscape().minima):
+        ax.text(0.5, 0.5, "nothing learned", ha="center", transform=ax.transAxes)
+        return ax
+    centres = _host(foam.attractors(significance, count=count).position)
+    return _landscape(foam, ax, names, centres, range(len(centres)), (significance, count))
+
+
+def _landscape(
+    foam: Foam, ax: Axes, names: Sequence[str] | None, centres: np.ndarray, ids: Sequence[int], cut: Any
+) -> Axes:
+    view = _View.of(foam, centres)
+    marks = centres[:, view.columns]
+    if foam.dim == 1:
+        x = np.linspace(*view.ranges[0], 1500)
+        ax.plot(x, _host(foam(x)))
+        ax.set_ylabel("V")
+        marks = np.c_[marks, _host(foam(centres))]
+    elif foam.dim == 2:
+        mesh = np.stack(np.meshgrid(*(np.linspace(*ends, 160) for ends in view.ranges)), -1)
+        image = ax.contourf(mesh[..., 0], mesh[..., 1], _host(foam(mesh)), 16, cmap="Blues_r")
+        ax.figure.colorbar(image, ax=ax, label="V")
+    else:
+        draws = _draws(foam, 1000)
+        basins = foam.classify(draws, cut[0], count=cut[1]).cpu().numpy()
+        ax.scatter(*draws[:, view.columns].T, s=6, c=colormaps["tab20"](basins % 20), alpha=0.6)
+    ax.scatter(*marks.T, s=30, **_MARK)
+    for number, mark in zip(ids[:40], marks, strict=False):
+        ax.annotate(str(number), tuple(mark), xytext=(4, 4), textcoords="offset points", fontsize=8)
+    setters = [(ax.set_xlabel, ax.set_xlim), (ax.set_ylabel, ax.set_ylim)]
+    for column, ends, (label, limit) in zip(view.columns, view.ranges, setters, strict=False):
+        label(names[column] if names else f"x{column}", parse_math=False)
+        limit(*ends)
+    return ax
+
+
+def states(tracker: Tracker, ax: Axes, *, names: Sequence[str] | None = None) -> Axes:
+    """The landscape of a tracker's foam, with the attractors numbered by their states' ids."""
+    foam, found = tracker.foam, tracker.states
+    if not found:
+        return landscape(foam, ax, names=names, count=1)
+    return _landscape(foam, ax, names, np.array([*found.values()]), list(found), (0.0, len(found)))
+
+
+def paths(foam: Foam, path: Any, ax: Axes, *, t: Any = None) -> Axes:
+    """Paths from `flow`: against time in 1-D, and otherwise over the landscape."""
+    points = _host(path).reshape(len(path), -1, foam.dim)
+    if foam.dim == 1:
+        ax.plot(np.arange(len(points)) if t is None else _host(t), points[..., 0], color="C0", linewidth=0.8)
+        ax.set(xlabel="step" if t is None else "time", ylabel="x")
+        return ax
+    landscape(foam, ax)
+    known = len(foam.landscape().minima)
+    a, b = _View.of(foam, _host(foam.attractors().position)).columns if known else (0, 1)
+    ax.plot(points[..., a], points[..., b], color="darkorange", linewidth=0.8)
+    ax.scatter(points[0, :, a], points[0, :, b], s=6, color="darkorange")
+    return ax
+
+
+def history(t: Any, x: Any, potentials: Any, ax: Axes, *, stimulus: Any = None) -> Axes:
+    """V(x, t) of a 1-D foam as it forms, from `(len(t), len(x))` values; `stimulus` is `(t, η)`."""
+    values = _host(potentials)
+    deepest = min(np.quantile(values.min(1), 0.25), -1e-300)
+    image = ax.pcolormesh(_host(t), _host(x), values.T, cmap="Blues_r", vmin=deepest, vmax=0, rasterized=True)
+    ax.figure.colorbar(image, ax=ax, label="V")
+    if stimulus is not None:
+        ax.scatter(*map(_host, stimulus), s=2, color="darkorange", linewidths=0)
+    ax.set(xlabel="time", ylabel="x", ylim=(_host(x).min(), _host(x).max()))
+    return ax
+
+
+def hierarchy(foam: Foam, ax: Axes, *, significance: float = 0.0, count: int | None = None) -> Axes:
+    """The 60 deepest attractors, each rising from its depth to the pass into its parent."""
+    found = foam.attractors(significance, count=count)
+    parent, log_depth = found.parent[:60].tolist(), _host(found.log_depth[:60])
+    depth = np.exp(log_depth - log_depth.max(initial=-math.inf))
+    kept = foam.landscape().cut(significance, count)[0][:60]
+    top = depth * (1 - foam.landscape().prominence[kept]) if len(kept) else depth
+    order: list[int] = []
+    for index, above in enumerate(parent):  # each stands next to its parent, inside later passes
+        later = [order.index(i) for i in order if parent[i] == above and top[i] < top[index]]
+        at = len(order) if above < 0 else min(later, default=_end_of(above, order, parent))
+        order.insert(at, index)
+    place = np.argsort(order)
+    for index, above in enumerate(parent):
+        x = [place[index], place[index], place[index if above < 0 else above]]
+        ax.plot(x, [-depth[index], -top[index], -top[index]], color="C0")
+    ax.scatter(place, -depth, s=30, **_MARK)
+    ax.set_xticks(place, [str(index) for index in range(len(place))], fontsize=7)
+    ax.set(xlabel="attractor", ylabel="V, relative to the deepest")
+    return ax
+
+
+def _end_of(root: int, order: list[int], parent: list[int]) -> int:
+    """The place just after `root` and all its descendants."""
+    at = order.index(root) + 1
+    while at < len(order) and parent[order[at]] in order[order.index(root) : at]:
+        at += 1
+    return at
+
+
+def polygons(rows: Any, weights: Any, ax: Axes, *, limits: tuple[float, float] | None = None) -> Axes:
+    """The paper's view of many dimensions: a half-axis per column, and a polygon per row.
+
+    The heavier the row, the darker its polygon. `limits` are the values at the ends of each axis.
+    """
+    values, shade = _host(rows), _host(weights)
+    ax.set_aspect("equal")
+    ax.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3))
+    ax.set_axis_off()
+    if not values.size:
+        return ax
+    span = max(np.ptp(values), 1e-2 * abs(values).max(), 1e-300)
+    low, high = limits or (values.min() - span / 2, values.max() + span / 10)
+    angle = math.pi / 2 - np.arange(values.shape[1]) * 2 * math.pi / values.shape[1]
+    spokes, order = np.c_[np.cos(angle), np.sin(angle)], np.argsort(shade)
+    for number, spoke in enumerate(spokes, 1):
+        ax.plot([0, spoke[0]], [0, spoke[1]], color="grey", linewidth=0.6)
+        ax.text(1.15 * spoke[0], 1.15 * spoke[1], f"$f_{{{number}}}$", ha="center", va="center")
+    corners = ((values[order] - low) / (high - low))[..., None] * spokes
+    colours = colormaps["Blues"](0.15 + 0.85 * shade[order] / max(shade.max(), 1e-300))
+    ax.add_collection(PolyCollection(list(corners), facecolors="none", edgecolors=colours, linewidths=1.5))
+    return ax
+
+
+def phrases(findings: Findings, axes: Sequence[Axes]) -> None:
+    """The paper's Fig. 4: all phrases on the first axes, and one of the deepest on each other."""
+    found = sorted(findings.phrases, key=lambda phrase: -phrase.depth)[:500]
+    hz = [note.hz for note in findings.notes]
+    span = max(np.ptp(hz), 0.05 * max(hz))
+    limits = (min(hz) - span / 2, max(hz) + span / 10)
+    polygons([each.hz for each in found], [each.depth for each in found], axes[0], limits=limits)
+    axes[0].set_title(f"Phrases, from {limits[0]:.0f} Hz at the centre to {limits[1]:.0f} Hz")
+    for number, ax in enumerate(axes[1:]):
+        polygons([each.hz for each in found[number : number + 1]], [1], ax, limits=limits)
+        ax.set_title(" ".join(found[number].notes[:8]) if number < len(found) else "", fontsize=9)
+
+
+def pitch_track(time: Any, hz: Any, notes: Sequence[Note], ax: Axes) -> Axes:
+    """A pitch track against the notes found in it."""
+    step = 1 + len(time) // 30_000
+    ax.scatter(_host(time[::step]), to_cents(_host(hz[::step])), s=3, linewidths=0)
+    levels = to_cents([note.hz for note in notes])
+    ax.set_yticks(levels, [f"{note.name}  {note.hz:.1f} Hz" for note in notes])
+    ax.grid(axis="y", color="crimson", alpha=0.4)
+    ax.set(xlabel="time (s)", ylim=(levels.min() - 250, levels.max() + 250))
+    return ax

@@ -1,0 +1,1 @@
+"""Tables as people save them, turned into rows of numbers. This package knows nothing of foams."""
