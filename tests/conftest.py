@@ -73,6 +73,8 @@ def same_state(a, b):
 
 def python(*arguments, **options):
     """Run Python in a new process, which must succeed, and give its output."""
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, **options
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

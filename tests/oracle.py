@@ -48,7 +48,10 @@ def descend(rows, x, bandwidth=1.0, steps=1500):
 def flood(rows, step=0.04):
     """Depth, position and barrier of each minimum of 2-D rows at bandwidth 1, by brute force."""
     axes = [np.arange(column.min() - 1, column.max() + 1, step) for column in rows.T]
-    dents = [np.exp(-((axis[:, None] - column) ** 2) / 2) for axis, column in zip(axes, rows.T, strict=True)]
+    dents = [
+        np.exp(-((axis[:, None] - column) ** 2) / 2)
+        for axis, column in zip(axes, rows.T, strict=True)
+    ]
     depth = dents[0] @ dents[1].T / len(rows) / (2 * np.pi)
     found = []
     for i, j in np.argwhere(depth == ndimage.maximum_filter(depth, 5)):

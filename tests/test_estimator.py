@@ -37,7 +37,9 @@ def test_protein_angles_across_the_wrap_around(data):
     near(model.cluster_centers_[[helix, sheet]], [[-60, -45], [-110, 135]], 15)
 
 
-@pytest.mark.parametrize(("dim", "rows"), [(1, 200), (1, 2000), (2, 2000), (3, 500), (8, 400), (2, 200_000)])
+@pytest.mark.parametrize(
+    ("dim", "rows"), [(1, 200), (1, 2000), (2, 2000), (3, 500), (8, 400), (2, 200_000)]
+)
 def test_one_gaussian_is_one_pattern(rng, dim, rows):
     for _ in range(3):
         assert len(FoamClustering().fit(rng.normal(size=(rows, dim))).cluster_centers_) == 1
@@ -65,11 +67,15 @@ def test_units_and_offsets_are_ignored(rng):
     assert (FoamClustering().fit_predict(x + np.array([1e9, -5])) == labels).mean() > 0.995
 
 
-@pytest.mark.parametrize("x", [np.ones((50, 2)), [[1.0, 2.0]], np.c_[np.arange(99) ** 0.5, np.zeros(99)]])
+@pytest.mark.parametrize(
+    "x", [np.ones((50, 2)), [[1.0, 2.0]], np.c_[np.arange(99) ** 0.5, np.zeros(99)]]
+)
 def test_no_spread(x):
     model = FoamClustering().fit(x)
     assert set(model.labels_) == {0}
-    assert np.isfinite([*model.bandwidth_, *model.cluster_centers_[0], *model.score_samples(x)]).all()
+    assert np.isfinite(
+        [*model.bandwidth_, *model.cluster_centers_[0], *model.score_samples(x)]
+    ).all()
 
 
 def test_rounding_and_copies_make_no_patterns(rng):
@@ -92,9 +98,15 @@ def test_a_stray_row(rng, dim, stray):
 def test_tensors_weights_and_batches(rng, device):
     x, truth = groups(rng, [[0, 0], [9, 0], [0, 9]])
     weight = np.array([3.0, 1.0, 0.0])[truth]
-    model = FoamClustering().fit(torch.tensor(x, device=device, requires_grad=True), sample_weight=torch.tensor(weight))
+    model = FoamClustering().fit(
+        torch.tensor(x, device=device, requires_grad=True), sample_weight=torch.tensor(weight)
+    )
     near(model.shares_, [0.75, 0.25], 0.005)
-    near(model.score_samples(x[:9]), oracle.log_density(x[:400], x[:9], model.bandwidth_, weight[:400]), 0.01)
+    near(
+        model.score_samples(x[:9]),
+        oracle.log_density(x[:400], x[:9], model.bandwidth_, weight[:400]),
+        0.01,
+    )
     assert model.score_samples([[50, 0]]) > model.score_samples([[90, 0]])
     model = FoamClustering().partial_fit(x[:400]).partial_fit(x[400:] + 1e6)
     assert len(model.cluster_centers_) == 3

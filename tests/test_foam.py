@@ -30,7 +30,11 @@ def test_accuracy_however_batched(make, rng, dim, k):
     near(pieces(x), whole(x), 1e-11 * -exact.min())
     near([whole.mass, pieces.mass], weights.sum(), 1e-9)
     near([whole.time, pieces.time], dt.sum(), 1e-9)
-    near([whole.effective_rows, pieces.effective_rows], weights.sum() ** 2 / weights.dot(weights), 1e-6)
+    near(
+        [whole.effective_rows, pieces.effective_rows],
+        weights.sum() ** 2 / weights.dot(weights),
+        1e-6,
+    )
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3, 4])
@@ -61,7 +65,9 @@ def test_equations_3_and_4(make, rng, k):
 
     options = {"options": {"jump_t": torch.arange(1, 12).double() / 4}, "rtol": 1e-8}
     u = odeint(lambda t, u: -dent(t) - k * u, 0 * x, x.new_tensor([0, 3]), **options)[-1]
-    v = odeint(lambda t, v: -(v + dent(t)) / t - k * v, -dent(0), x.new_tensor([1e-6, 3]), **options)[-1]
+    v = odeint(
+        lambda t, v: -(v + dent(t)) / t - k * v, -dent(0), x.new_tensor([1e-6, 3]), **options
+    )[-1]
     foam = make(1, 1.0, forgetting=k).learn(eta, dt=0.25)
     near(foam(x) * foam.mass, u, 0.005 * -u.min())
     near(foam(x) * foam.mass / foam.time, v, 0.005 * -v.min())
@@ -189,7 +195,10 @@ def test_backward_uses_the_field_that_forward_saw(make, rng):
     rows = rng.normal(size=(30, 2))
     found = []
     for learns in (False, True):
-        foam, x = make(2, 1.0).learn(rows), torch.ones(4, 2, dtype=torch.float64, requires_grad=True)
+        foam, x = (
+            make(2, 1.0).learn(rows),
+            torch.ones(4, 2, dtype=torch.float64, requires_grad=True),
+        )
         value = foam.log_density(x).sum()
         foam.learn(rows[: 9 * learns] + 1)
         (gradient,) = torch.autograd.grad(value, x, create_graph=True)
@@ -293,6 +302,15 @@ def test_delay_embed():
 
 
 def test_importing_loads_no_integration_or_compiler():
-    heavy = {"torchaudio", "tensorboard", "matplotlib", "sklearn", "numba", "triton", "torch._dynamo"}
-    code = "import sys, torch; a = set(sys.modules); from torchfoam import *; print(*set(sys.modules) - a)"
+    heavy = {
+        "torchaudio",
+        "tensorboard",
+        "matplotlib",
+        "sklearn",
+        "numba",
+        "triton",
+        "torch._dynamo",
+    }
+    code = "import sys, torch; before = set(sys.modules); from torchfoam import *\n"
+    code += "print(*set(sys.modules) - before)"
     assert not heavy & set(python("-c", code).split())

@@ -24,7 +24,14 @@ def readings(kind, dim, device, count, periodic):
     (gradient,) = torch.autograd.grad(foam(x).sum(), x, create_graph=True)
     (bend,) = torch.autograd.grad(gradient[:, 0].sum(), x)
     missing = foam(torch.full_like(x[:2], torch.nan)).isnan().float()
-    return [foam(x), foam.force(x.detach().float()), gradient, bend, foam.recall(x[:3]).position, missing]
+    return [
+        foam(x),
+        foam.force(x.detach().float()),
+        gradient,
+        bend,
+        foam.recall(x[:3]).position,
+        missing,
+    ]
 
 
 def compare(backend, kind, dim, device, count, periodic=None):
@@ -61,7 +68,9 @@ def test_triton_compiles_for_sm_90(dim):
         kinds = dict.fromkeys(["values", "frame", "tables", "weight", "gain"], "*fp64")
         kinds |= dict.fromkeys(["x", "value", "gradient", "hessian"], "*fp32") | {"shape": "*i64"}
         kinds |= dict.fromkeys(constants, "constexpr")
-        source = ASTSource(kernel, {name: kinds.get(name, "i32") for name in kernel.arg_names}, constants)
+        source = ASTSource(
+            kernel, {name: kinds.get(name, "i32") for name in kernel.arg_names}, constants
+        )
         return triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm
 
     for width in (4, 24):

@@ -106,7 +106,9 @@ def test_descent_follows_the_gradient_and_never_climbs(make, rng):
     assert found.converged.all()
     assert (foam(found.position) <= foam(x)).all()
     near(foam.force(found.position), 0, 1e-9)
-    assert (np.linalg.norm(array(found.position) - oracle.descend(rows, x), axis=1) < 0.25).mean() > 0.98
+    assert (
+        np.linalg.norm(array(found.position) - oracle.descend(rows, x), axis=1) < 0.25
+    ).mean() > 0.98
 
 
 @pytest.mark.parametrize("dim", [2, 3])

@@ -30,7 +30,9 @@ def build(make, output="log_density", learned=True):
 def test_it_reads_and_then_learns(make, device, output):
     layer, x = build(make, output)[1], torch.randn(3, 5, 2, device=device, requires_grad=True)
     frozen = copy.deepcopy(layer).eval()
-    before = frozen.foam.recall(x).position if output == "recall" else getattr(frozen.foam, output)(x)
+    before = (
+        frozen.foam.recall(x).position if output == "recall" else getattr(frozen.foam, output)(x)
+    )
     for each in (layer, frozen):
         y = each(x)
         assert y.shape == before.shape
@@ -124,7 +126,13 @@ def test_compile(make, device, output):
     for compiled in (training, training, frozen, training, frozen):
         ys = [each.train(compiled is training)(x) for each in (plain, compiled)]
         near(*ys, 1e-5)
-        near(*(torch.autograd.grad(y.sum(), m[0].weight)[0] for y, m in zip(ys, (plain, model), strict=True)), 1e-4)
+        near(
+            *(
+                torch.autograd.grad(y.sum(), m[0].weight)[0]
+                for y, m in zip(ys, (plain, model), strict=True)
+            ),
+            1e-4,
+        )
     assert model[1].foam.mass == plain[1].foam.mass == 44
 
 

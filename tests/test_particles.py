@@ -64,7 +64,9 @@ def test_noise_on_a_foam(make, rng):
     x = flow(foam, rng.uniform(-4, 4, 20_000), [0, 50], noise=0.2)[-1]
     at = np.linspace(-4, 4, 801)
     law = np.exp(-oracle.potential([0], at) / 0.2)
-    near((((x + 4) % 8 - 4).abs() < 1).double().mean(), law[np.abs(at) < 1].sum() / law.sum(), 0.015)
+    near(
+        (((x + 4) % 8 - 4).abs() < 1).double().mean(), law[np.abs(at) < 1].sum() / law.sum(), 0.015
+    )
 
 
 def test_bad_flows():
@@ -79,7 +81,11 @@ def test_bad_flows():
 
 @pytest.mark.parametrize("stimulus", [lambda t: 3 * np.sin(5 * t), lambda t: 4.0 * (t % 1 > 0.3)])
 def test_a_stimulus_in_continuous_time(make, stimulus):
-    foam, x, t = make(1, 0.5, forgetting=0.3), np.linspace(-4, 5, 60), (np.arange(20_000) + 0.5) / 2000
+    foam, x, t = (
+        make(1, 0.5, forgetting=0.3),
+        np.linspace(-4, 5, 60),
+        (np.arange(20_000) + 0.5) / 2000,
+    )
     drive(foam, lambda t: stimulus(float(t)), [0, 4, 10])
     exact = oracle.potential(stimulus(t), x, 0.5, oracle.stream_weights(len(t), 0.3, 1 / 2000))
     near(foam(x), exact, 0.005 * -exact.min())

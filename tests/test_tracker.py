@@ -58,16 +58,29 @@ def test_the_false_alarm_rate(make, rng, false_alarm, law):
 
 def test_ids_do_not_go_stale(make, rng):
     tracker, events = tracking(make, 1, 200), []
-    for centres in ([0, 0, 0, 10], [0, 10, 10, 10], [0, 10, -10], [10, -10], [10, -10], [0, 10, -10]):
+    for centres in (
+        [0, 0, 0, 10],
+        [0, 10, 10, 10],
+        [0, 10, -10],
+        [10, -10],
+        [10, -10],
+        [0, 10, -10],
+    ):
         x = np.resize(centres, 1200) + 0.5 * rng.normal(size=1200)
         events += tracker.step(x).events
-    assert story(events) == [*[("born", n, None) for n in range(3)], ("faded", 0, None), ("born", 3, None)]
+    assert story(events) == [
+        *[("born", n, None) for n in range(3)],
+        ("faded", 0, None),
+        ("born", 3, None),
+    ]
     assert {state: round(at[0]) for state, at in tracker.states.items()} == {1: 10, 2: -10, 3: 0}
 
 
 def test_states_split_and_merge(make, rng):
     apart = 3.5 * np.sin(np.linspace(0, np.pi, 16_000)) ** 2
-    step = tracking(make, 1, 300).step(rng.choice([-1, 1], 16_000) * apart + 0.5 * rng.normal(size=16_000))
+    step = tracking(make, 1, 300).step(
+        rng.choice([-1, 1], 16_000) * apart + 0.5 * rng.normal(size=16_000)
+    )
     assert story(step.events)[:2] == [("born", 0, None), ("split", 1, 0)]
     assert story(step.events)[2:] in ([("merged", 1, 0)], [("merged", 0, 1)])
 

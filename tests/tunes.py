@@ -9,7 +9,7 @@ MARY = "BAGA BBBB AAAA BBBB BAGA BBBB AABA GGGG".replace(" ", "")
 
 
 def hz(name):
-    step = "C C# D D# E F F# G G# A A# B".split().index(name[:-1])
+    step = ["C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B"].index(name[:-1])
     return 440 * 2 ** ((step - 9) / 12 + int(name[-1]) - 4)
 
 
@@ -41,7 +41,10 @@ def assemble(notes, beat, rng, uneven=0.2, snr=30, reverb=0.0, gap=0.02, wet=0.5
     parts = []
     for note in notes:
         length = beat * (1 + uneven * rng.uniform(-1, 1))
-        parts += [faded(note[: int((length - gap) * RATE)]) * rng.uniform(0.7, 1), np.zeros(int(gap * RATE))]
+        parts += [
+            faded(note[: int((length - gap) * RATE)]) * rng.uniform(0.7, 1),
+            np.zeros(int(gap * RATE)),
+        ]
     wave = np.concatenate([*parts, np.zeros(RATE // 2)])
     if reverb:
         t = np.arange(int(reverb * RATE)) / RATE

@@ -15,7 +15,9 @@ from . import plot
 from .foam import Foam
 
 
-def figure(draw: Callable[[Axes], Any] | None = None, size: tuple[float, float] = (7, 4.5)) -> Figure:
+def figure(
+    draw: Callable[[Axes], Any] | None = None, size: tuple[float, float] = (7, 4.5)
+) -> Figure:
     """A figure that needs no display and leaves pyplot alone; `draw` gets its one axes."""
     result = Figure(size, layout="constrained")
     if draw:
@@ -33,7 +35,13 @@ def log_figure(writer: Any, tag: str, picture: Figure, step: int = 0) -> np.ndar
 
 
 def log_foam(
-    writer: Any, foam: Foam, step: int, *, tag: str = "foam", significance: float = 0.0, picture: bool = True
+    writer: Any,
+    foam: Foam,
+    step: int,
+    *,
+    tag: str = "foam",
+    significance: float = 0.0,
+    picture: bool = True,
 ) -> None:
     """Log the mass, the number of attractors and, with `picture`, the landscape."""
     writer.add_scalar(f"{tag}/mass", foam.mass, step)
@@ -43,7 +51,9 @@ def log_foam(
         log_figure(writer, f"{tag}/landscape", figure(draw), step)
 
 
-def log_paths(writer: Any, foam: Foam, path: Any, step: int, *, tag: str = "foam", t: Any = None) -> None:
+def log_paths(
+    writer: Any, foam: Foam, path: Any, step: int, *, tag: str = "foam", t: Any = None
+) -> None:
     """Log the paths from `flow`."""
     log_figure(writer, f"{tag}/paths", figure(partial(plot.paths, foam, path, t=t)), step)
 

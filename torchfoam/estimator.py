@@ -90,7 +90,9 @@ class FoamClustering(ClusterMixin, BaseEstimator):
         if self.n_clusters is not None:
             whole(self.n_clusters, "n_clusters", 1)
         x = self._rows(X, reset=True).to(self.device)
-        space = Space(x.shape[1], 1e-30 if self.bandwidth is None else self.bandwidth, self.periodic, x.device)
+        space = Space(
+            x.shape[1], 1e-30 if self.bandwidth is None else self.bandwidth, self.periodic, x.device
+        )
         space.check(x, backend(x).extent(x))
         rows, weight = x, _weights(sample_weight, x)
         if weight is not None:
@@ -104,7 +106,9 @@ class FoamClustering(ClusterMixin, BaseEstimator):
             self.bandwidth_ = np.array(space.widths)
         options: dict[str, Any] = {"periodic": self.periodic, "dtype": torch.float64}
         if streaming:  # later batches may lie anywhere
-            foam: Foam = PointFoam(space.dim, self.bandwidth_, capacity=4096, device=x.device, **options)
+            foam: Foam = PointFoam(
+                space.dim, self.bandwidth_, capacity=4096, device=x.device, **options
+            )
         else:
             foam = foam_for(rows, self.bandwidth_, **options)
         self.foam_ = sample.learned(foam) if sample.part == 1 else self._learn(foam, rows, weight)
@@ -126,7 +130,10 @@ class FoamClustering(ClusterMixin, BaseEstimator):
                 significance, count = 0.0, count or (1 if self._swept else None)
         self.cut_: dict[str, Any] = {"significance": significance, "count": count}
         found = foam.attractors(**self.cut_)
-        self.cluster_centers_, self.shares_ = found.position.cpu().numpy(), found.share.cpu().numpy()
+        self.cluster_centers_, self.shares_ = (
+            found.position.cpu().numpy(),
+            found.share.cpu().numpy(),
+        )
         self.labels_ = foam.classify(x, **self.cut_).cpu().numpy()
         return self
 
@@ -135,7 +142,9 @@ def _weights(sample_weight: Any, x: Tensor) -> Tensor | None:
     if sample_weight is None:
         return None
     given = sample_weight.detach().cpu() if isinstance(sample_weight, Tensor) else sample_weight
-    weight = _check_sample_weight(given, np.empty((len(x), 0)), dtype=np.float64, ensure_non_negative=True)
+    weight = _check_sample_weight(
+        given, np.empty((len(x), 0)), dtype=np.float64, ensure_non_negative=True
+    )
     if not weight.any():
         raise ValueError("sample_weight must hold at least one non-zero weight")
     return numbers(weight, "sample_weight").to(x.device)

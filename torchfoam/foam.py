@@ -114,9 +114,9 @@ class Foam(nn.Module):
             gap: Idle time before each row, in which the foam only heals.
             count: How many independent observations each row sums up. Only `significance` uses it.
         """
-        if weight is None and type(dt) is type(gap) is type(count) is float and not is_compiling():
-            if not gap and count == 1 and self._learn_row(x, dt):
-                return self
+        plain = weight is None and type(dt) is type(gap) is type(count) is float
+        if plain and not gap and count == 1 and not is_compiling() and self._learn_row(x, dt):
+            return self
         return self._learn(x, dt, weight, gap, count)
 
     def _learn_row(self, x: Any, dt: float) -> bool:
@@ -152,7 +152,9 @@ class Foam(nn.Module):
         storage.space.check(rows, box)
         weight, batch = weigh(rows, self.forgetting, dt, gap, weight, count)
         if batch.mass and (beyond := storage.outside(rows, box)) is not None:
-            fallen = weight * int(beyond.sum()) if isinstance(weight, float) else weight[beyond].sum()
+            fallen = (
+                weight * int(beyond.sum()) if isinstance(weight, float) else weight[beyond].sum()
+            )
             batch = batch._replace(outside=float(fallen) / batch.mass)
         wide = rows.dtype is torch.float64
 
@@ -255,7 +257,9 @@ class Foam(nn.Module):
         """
         storage, peak = self.storage, self.storage.space.log_peak
         floor = peak + math.log(FLOOR)
-        return self._read(x, lambda rows: storage.log_height(rows) + peak, lambda r: _flat(r) + floor)
+        return self._read(
+            x, lambda rows: storage.log_height(rows) + peak, lambda r: _flat(r) + floor
+        )
 
     def force(self, x: Any) -> Tensor:
         """`−∇V`, of shape `(..., dim)`. It needs no autograd, so it works in inference mode."""
@@ -342,7 +346,9 @@ class Foam(nn.Module):
             size = len(self.attractors(significance, count=count).depth)
         names = names.tolist() if hasattr(names, "tolist") else list(names)
         if len(names) != len(basins):
-            raise ValueError(f"names must hold one for each of {len(basins)} rows, got {len(names)}")
+            raise ValueError(
+                f"names must hold one for each of {len(basins)} rows, got {len(names)}"
+            )
         votes = Counter(zip(basins, names, strict=True)).most_common()
         winners = dict(pair for pair, _ in reversed(votes))
         return [winners.get(basin) for basin in range(size)]

@@ -22,7 +22,9 @@ class Gate:
     def survey(self, landscape: Landscape) -> None:
         self._box = None
         if len(landscape.minima):
-            self._box = np.array([end.cpu().numpy() for end in landscape.probes.position.aminmax(dim=0)])
+            self._box = np.array(
+                [end.cpu().numpy() for end in landscape.probes.position.aminmax(dim=0)]
+            )
 
     def admit(self, rows: np.ndarray, first: int) -> np.ndarray:
         """Which of these rows, numbered from `first`, the grid may learn."""
@@ -36,7 +38,9 @@ class Gate:
             self.waiting = [each for each in self.waiting[-63:] if each[0] > number - _REMEMBERED]
             others = np.reshape([other for _, other in self.waiting], (-1, len(row)))
             if (abs(others - row) < _WITHIN * widths).all(1).sum() >= _COMPANY:
-                admitted[index] = self._has_room(np.array([np.minimum(low, row), np.maximum(high, row)]))
+                admitted[index] = self._has_room(
+                    np.array([np.minimum(low, row), np.maximum(high, row)])
+                )
                 self.turned_away += not admitted[index]
             self.waiting.append((number, row.tolist()))
         return admitted

@@ -55,7 +55,9 @@ class Grid(Storage):
 
     # Writing
 
-    def add(self, rows: Tensor, weight: Tensor | float, box: Box, keep: float, total: float) -> None:
+    def add(
+        self, rows: Tensor, weight: Tensor | float, box: Box, keep: float, total: float
+    ) -> None:
         kernels, mesh = backend(rows), self.mesh
         if self.space.periodic:
             rows, weight = self._with_images(rows, weight)
@@ -69,7 +71,9 @@ class Grid(Storage):
             inner = [widen(nodes, -GUARD) for nodes in needed]
             mesh.check(needed)
             patch, tables = self._zeros(inner), BASIS.to(rows.device).repeat(dim, 1, 1)
-            kernels.splat(Lattice(patch, mesh.frame(inner), tables), rows, weight, mesh.width // 2 - 2)
+            kernels.splat(
+                Lattice(patch, mesh.frame(inner), tables), rows, weight, mesh.width // 2 - 2
+            )
             patch = kernels.blur(patch, mesh.taps)
         self._make_room(needed, keep, total)
         if patch is None:
@@ -237,9 +241,14 @@ class Grid(Storage):
                 window[axis] = nodes[max(0, int(first)) : max(0, int(last) + 1)]
             _, position, level, score = self._near_data(window, 3.0)
             if len(position):
-                dents, weight = position + score * space.bandwidth, level + score.square().sum(1) / 2
+                dents, weight = (
+                    position + score * space.bandwidth,
+                    level + score.square().sum(1) / 2,
+                )
                 # An extra coordinate turns the largest weighted dent into the nearest point.
-                lifted = torch.cat([space.embed(dents), (2 * (weight.max() - weight)).sqrt()[:, None]], 1)
+                lifted = torch.cat(
+                    [space.embed(dents), (2 * (weight.max() - weight)).sqrt()[:, None]], 1
+                )
                 queries = torch.nn.functional.pad(space.embed(x), (0, 1))
                 best = backend(x).neighbours(lifted, queries, 1)[:, 0]
                 distance = space.offset(x, dents[best]).norm(dim=1)

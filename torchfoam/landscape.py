@@ -107,7 +107,8 @@ class Landscape:
 
     def attractors(self, significance: float, count: int | None, dtype: torch.dtype) -> Attractors:
         kept, owner = self.cut(significance, count)
-        share = barrier = np.zeros(0)
+        share: np.ndarray = np.zeros(0)
+        barrier = share
         parent = np.zeros(len(kept), np.int64)
         if len(kept):
             share = np.bincount(owner + 1, self.shares, len(kept) + 1)[1:]

@@ -47,7 +47,7 @@ class FoamLayer(nn.Module):
         self._answers = replay.Answers()
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """`mask` has the leading shape of `x`. Rows where it is False give 0 and are not learned."""
+        """`mask` has the leading shape of `x`. Where it is False, rows give 0, unlearned."""
         rows, shape = self.foam.storage.space.rows(x)
         good = usable = self.foam.storage.space.usable(rows)
         present = None
@@ -62,13 +62,17 @@ class FoamLayer(nn.Module):
         absent = math.nan if present is None else torch.where(present, math.nan, 0.0).to(result)
         if self.output == "recall":
             result = torch.where(good, result.T, absent).T.reshape((*shape, rows.shape[1]))
-            return result.to(x.dtype if isinstance(x, Tensor) and x.is_floating_point() else rows.dtype)
+            return result.to(
+                x.dtype if isinstance(x, Tensor) and x.is_floating_point() else rows.dtype
+            )
         return torch.where(good, result, absent).to(rows.dtype).reshape(shape)
 
     def _read(self, rows: Tensor) -> Tensor:
         if self.output == "recall":
             return _straight_through(rows, self.foam.recall(rows).position)
-        return self.foam.potential(rows) if self.output == "potential" else self.foam.log_density(rows)
+        return (
+            self.foam.potential(rows) if self.output == "potential" else self.foam.log_density(rows)
+        )
 
     @eager
     def _train(self, clean: Tensor, rows: Tensor, present: Tensor | None) -> Tensor:

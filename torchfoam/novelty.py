@@ -33,7 +33,9 @@ class Calibration:
             self.threshold = float(np.interp(rank - 1, np.arange(len(known)), known))
         else:  # too few rows to have seen that quantile: extend their tail as an exponential
             self.threshold = float(known[0] + max(1.0, middle - low) * math.log(rank))
-        self.threshold -= 1e-9  # so that rows equal to all before them are not told apart by rounding
+        self.threshold -= (
+            1e-9  # so that rows equal to all before them are not told apart by rounding
+        )
 
     def strike(self, ago: np.ndarray) -> None:
         """Disregard the rows that came this many before the next one."""

@@ -209,7 +209,9 @@ def _sampled(
     def at(time: float) -> Tensor:
         value = numbers(stimulus(torch.tensor(time, dtype=torch.float64)), "the stimulus").detach()
         if value.numel() != space.dim or not value.isfinite().all():
-            raise ValueError(f"the stimulus must be {space.dim} finite numbers; at {time} it is {value}")
+            raise ValueError(
+                f"the stimulus must be {space.dim} finite numbers; at {time} it is {value}"
+            )
         return value.to(space.device, torch.float64).flatten()
 
     rows, durations, pending = [], [], [(start, end, at(start), at(end))]

@@ -37,7 +37,9 @@ def flood(storage: Storage, minima: Tensor, level: Tensor, probes: Probes, basin
     def settle(due: np.ndarray) -> None:
         if len(due := due[~settled[due]]):
             which = torch.from_numpy(due).to(minima.device)
-            found = _measure(storage, start[which], step[which], minima[pairs.T[which]]).cpu().numpy()
+            found = (
+                _measure(storage, start[which], step[which], minima[pairs.T[which]]).cpu().numpy()
+            )
             best[due] = np.where(found > -math.inf, np.minimum(found, limit[due]), limit[due] - 12)
             settled[due] = True
 
@@ -66,7 +68,9 @@ def _crossings(
     guess = level[pairs].mean(0) - length.square() / 8
     near = (length <= _APART).nonzero()[:, 0]
     middle = storage.climb(start[near] + step[near] * (space.bandwidth / 2))[0]
-    guess[near] = torch.where(middle.isinf(), guess[near].minimum(level[pairs].amin(0)[near] - 12), middle)
+    guess[near] = torch.where(
+        middle.isinf(), guess[near].minimum(level[pairs].amin(0)[near] - 12), middle
+    )
     # Of the many edges between two basins, keep the best: in each region, if probes are sparse.
     key = pairs.amin(0) * len(minima) + pairs.amax(0)
     key[edges.shape[1] :] += len(minima) ** 2
@@ -124,7 +128,9 @@ def _measure(storage: Storage, start: Tensor, step: Tensor, minima: Tensor) -> T
         short = (along.gather(1, link) - wanted) / lengths.gather(1, link)
         beads = pick(beads, link + 1 - short.clamp(0, 1))
     # If an end has slipped over the ridge, the string says nothing. The segment is still a way.
-    ends = storage.roll(torch.addcmul(start[:, None], beads[:, [0, -1]], bandwidth).view(-1, dim))[0]
+    ends = storage.roll(torch.addcmul(start[:, None], beads[:, [0, -1]], bandwidth).view(-1, dim))[
+        0
+    ]
     astray = storage.space.offset(ends.view_as(minima), minima).norm(dim=2).amax(1) > 0.1
     beads = torch.where(astray[:, None, None], straight, beads)
     at = torch.arange(3 * _BEADS - 2).to(even).expand(len(beads), -1) / 3
@@ -135,7 +141,9 @@ def _measure(storage: Storage, start: Tensor, step: Tensor, minima: Tensor) -> T
     return level.amin(1)
 
 
-def _join(ends: list[list[int]], levels: np.ndarray, usable: np.ndarray, count: int) -> tuple[Tree, np.ndarray]:
+def _join(
+    ends: list[list[int]], levels: np.ndarray, usable: np.ndarray, count: int
+) -> tuple[Tree, np.ndarray]:
     """Kruskal's algorithm over the usable passes. Also gives all those that it had a use for."""
     root, wanted, apart = list(range(count)), [], count - 1
     tree = Tree(np.full(count, -math.inf), np.full(count, -1))

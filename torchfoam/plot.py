@@ -21,7 +21,11 @@ _MARK: dict[str, Any] = {"color": "crimson", "edgecolors": "white", "zorder": 4}
 
 
 def _host(values: Any) -> np.ndarray:
-    return values.detach().cpu().double().numpy() if isinstance(values, Tensor) else np.asarray(values, float)
+    return (
+        values.detach().cpu().double().numpy()
+        if isinstance(values, Tensor)
+        else np.asarray(values, float)
+    )
 
 
 def _draws(foam: Foam, count: int) -> np.ndarray:
@@ -40,13 +44,23 @@ class _View(NamedTuple):
         low, high = np.quantile(draws, [0.003, 0.997], axis=0)
         columns = list(range(foam.dim))
         if foam.dim > 2:  # those along which the patterns differ most
-            columns = sorted(np.argsort(-(centres if len(centres) > 1 else draws).std(0) / width)[:2].tolist())
+            columns = sorted(
+                np.argsort(-(centres if len(centres) > 1 else draws).std(0) / width)[:2].tolist()
+            )
         margin = width + 0.03 * (high - low)
-        return cls(columns, [foam.periodic.get(c, (low[c] - margin[c], high[c] + margin[c])) for c in columns])
+        return cls(
+            columns,
+            [foam.periodic.get(c, (low[c] - margin[c], high[c] + margin[c])) for c in columns],
+        )
 
 
 def landscape(
-    foam: Foam, ax: Axes, *, names: Sequence[str] | None = None, significance: float = 0.0, count: int | None = None
+    foam: Foam,
+    ax: Axes,
+    *,
+    names: Sequence[str] | None = None,
+    significance: float = 0.0,
+    count: int | None = None,
 ) -> Axes:
     """V and its attractors: a curve in 1-D, a map in 2-D, and beyond that two columns of draws."""
     if not len(foam.landscape().minima):
@@ -57,7 +71,12 @@ def landscape(
 
 
 def _landscape(
-    foam: Foam, ax: Axes, names: Sequence[str] | None, centres: np.ndarray, ids: Sequence[int], cut: Any
+    foam: Foam,
+    ax: Axes,
+    names: Sequence[str] | None,
+    centres: np.ndarray,
+    ids: Sequence[int],
+    cut: Any,
 ) -> Axes:
     view = _View.of(foam, centres)
     marks = centres[:, view.columns]
@@ -96,7 +115,12 @@ def paths(foam: Foam, path: Any, ax: Axes, *, t: Any = None) -> Axes:
     """Paths from `flow`: against time in 1-D, and otherwise over the landscape."""
     points = _host(path).reshape(len(path), -1, foam.dim)
     if foam.dim == 1:
-        ax.plot(np.arange(len(points)) if t is None else _host(t), points[..., 0], color="C0", linewidth=0.8)
+        ax.plot(
+            np.arange(len(points)) if t is None else _host(t),
+            points[..., 0],
+            color="C0",
+            linewidth=0.8,
+        )
         ax.set(xlabel="step" if t is None else "time", ylabel="x")
         return ax
     landscape(foam, ax)
@@ -111,7 +135,9 @@ def history(t: Any, x: Any, potentials: Any, ax: Axes, *, stimulus: Any = None) 
     """V(x, t) of a 1-D foam as it forms, from `(len(t), len(x))` values; `stimulus` is `(t, η)`."""
     values = _host(potentials)
     deepest = min(np.quantile(values.min(1), 0.25), -1e-300)
-    image = ax.pcolormesh(_host(t), _host(x), values.T, cmap="Blues_r", vmin=deepest, vmax=0, rasterized=True)
+    image = ax.pcolormesh(
+        _host(t), _host(x), values.T, cmap="Blues_r", vmin=deepest, vmax=0, rasterized=True
+    )
     ax.figure.colorbar(image, ax=ax, label="V")
     if stimulus is not None:
         ax.scatter(*map(_host, stimulus), s=2, color="darkorange", linewidths=0)
@@ -149,7 +175,9 @@ def _end_of(root: int, order: list[int], parent: list[int]) -> int:
     return at
 
 
-def polygons(rows: Any, weights: Any, ax: Axes, *, limits: tuple[float, float] | None = None) -> Axes:
+def polygons(
+    rows: Any, weights: Any, ax: Axes, *, limits: tuple[float, float] | None = None
+) -> Axes:
     """The paper's view of many dimensions: a half-axis per column, and a polygon per row.
 
     The heavier the row, the darker its polygon. `limits` are the values at the ends of each axis.
@@ -169,7 +197,9 @@ def polygons(rows: Any, weights: Any, ax: Axes, *, limits: tuple[float, float] |
         ax.text(1.15 * spoke[0], 1.15 * spoke[1], f"$f_{{{number}}}$", ha="center", va="center")
     corners = ((values[order] - low) / (high - low))[..., None] * spokes
     colours = colormaps["Blues"](0.15 + 0.85 * shade[order] / max(shade.max(), 1e-300))
-    ax.add_collection(PolyCollection(list(corners), facecolors="none", edgecolors=colours, linewidths=1.5))
+    ax.add_collection(
+        PolyCollection(list(corners), facecolors="none", edgecolors=colours, linewidths=1.5)
+    )
     return ax
 
 

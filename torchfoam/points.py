@@ -51,7 +51,9 @@ class Points(Storage):
 
     # Writing
 
-    def add(self, rows: Tensor, weight: Tensor | float, box: Box, keep: float, total: float) -> None:
+    def add(
+        self, rows: Tensor, weight: Tensor | float, box: Box, keep: float, total: float
+    ) -> None:
         dim = self.space.dim
         for start in range(0, rows.shape[0], self.capacity):
             span = slice(start, start + self.capacity)
@@ -69,7 +71,9 @@ class Points(Storage):
         return True
 
     def absorb(self, other: Any, scale: float, keep: float, total: float) -> None:
-        table = torch.cat([_scaled(self.buffer, keep), _scaled(other.buffer.to(self.buffer), scale)])
+        table = torch.cat(
+            [_scaled(self.buffer, keep), _scaled(other.buffer.to(self.buffer), scale)]
+        )
         self._hold(self._merged(table) if len(table) > self.capacity else table)
         self.total = total
 

@@ -33,7 +33,9 @@ def _inside_function() -> bool:
 
 def may_be_replayed() -> bool:
     """Checkpointing runs its first pass inside an autograd function, or under saving hooks."""
-    return _inside_function() or torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+    return (
+        _inside_function() or torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+    )
 
 
 class Answers:

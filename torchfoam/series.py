@@ -16,7 +16,11 @@ def delay_embed(series: Any, length: int, lag: int = 1) -> Tensor:
     >>> delay_embed([1, 2, 3, 4, 5], length=2, lag=2).tolist()
     [[1.0, 3.0], [2.0, 4.0], [3.0, 5.0]]
     """
-    length, lag, values = whole(length, "length", 1), whole(lag, "lag", 1), numbers(series, "series")
+    length, lag, values = (
+        whole(length, "length", 1),
+        whole(lag, "lag", 1),
+        numbers(series, "series"),
+    )
     if values.ndim not in (1, 2):
         raise ValueError(f"series must have shape (n,) or (n, channels), got {tuple(values.shape)}")
     values, span = values[:, None] if values.ndim == 1 else values, (length - 1) * lag + 1

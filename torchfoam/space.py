@@ -26,7 +26,7 @@ def numbers(value: Any, name: str) -> Tensor:
             raise TypeError(f"{name} must hold real numbers, got {value.dtype}")
         return value.float() if value.is_floating_point() else value.double()
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(np.float64).filled(math.nan)
+        value = np.ma.filled(value.astype(np.float64), math.nan)
     try:
         array = np.asarray(value)
         if array.dtype.kind not in "fiubO" or value is None:

@@ -39,7 +39,9 @@ class States:
         kept = firm | landscape.significant(0) & (landscape.evidence > _LIVES)
         # A bump on the side of a state is part of it. One that stands clear is not yet anything.
         clear = (landscape.prominence > 0.999) | (kept & (landscape.prominence > 0.9))
-        marks = landscape.minima.new_tensor([*self.marks.values()]).view(-1, landscape.minima.shape[1])
+        marks = landscape.minima.new_tensor([*self.marks.values()]).view(
+            -1, landscape.minima.shape[1]
+        )
         rested, height = np.zeros(0, np.int64), np.zeros(0)
         if self.marks:
             rested = landscape.minimum_of(marks).cpu().numpy()
@@ -57,7 +59,9 @@ class States:
             kept &= ~needless
         return self._name(landscape, peak, home.tolist(), row)
 
-    def _name(self, landscape: Landscape, peak: np.ndarray, homes: list[int], row: int) -> list[Event]:
+    def _name(
+        self, landscape: Landscape, peak: np.ndarray, homes: list[int], row: int
+    ) -> list[Event]:
         """Give each peak the id of the deepest state that came to rest under it, or a new one."""
         events, ids = [], {-1: -1}
         for (state, mark), home in zip(self.marks.items(), homes, strict=True):
@@ -66,7 +70,9 @@ class States:
             elif ids.setdefault(home, state) != state:
                 events.append(Event("merged", state, ids[home], row, mark))
         peaks = np.unique(peak[peak >= 0]).tolist()
-        positions = dict(zip(peaks, landscape.minima[torch.tensor(peaks).long()].tolist(), strict=True))
+        positions = dict(
+            zip(peaks, landscape.minima[torch.tensor(peaks).long()].tolist(), strict=True)
+        )
         old = dict(ids)
         for new in peaks:
             if new not in ids:
@@ -79,7 +85,9 @@ class States:
         return events
 
 
-def _split_from(landscape: Landscape, peak: np.ndarray, new: int, old: dict[int, int]) -> int | None:
+def _split_from(
+    landscape: Landscape, peak: np.ndarray, new: int, old: dict[int, int]
+) -> int | None:
     """The older state that this peak is still closely joined to, if any."""
     joined = np.flatnonzero(landscape.prominence < 0.7)
     sides = np.stack([peak[joined], peak[landscape.tree.across[joined]]], 1)

@@ -43,7 +43,9 @@ class Storage(ABC):
         self.total = 0.0  #: the weight that has been added
 
     @abstractmethod
-    def add(self, rows: Tensor, weight: Tensor | float, box: Box, keep: float, total: float) -> None:
+    def add(
+        self, rows: Tensor, weight: Tensor | float, box: Box, keep: float, total: float
+    ) -> None:
         """Scale what is held by `keep` and add dents, for a new `total`; or raise, unchanged."""
 
     @abstractmethod

@@ -33,7 +33,7 @@ class Tracker(nn.Module):
 
     Rows are judged by a copy of the foam from the last review. Reviews come eight times in each
     span of the memory, and sooner when unknown rows gather. They fall on the same rows however the
-    stream is batched, so the answers do not depend on that. `state_dict` and `save` include the foam.
+    stream is batched, so the answers do not depend on that. `state_dict` includes the foam.
 
     Args:
         foam: It should have `forgetting`, unless the stream never changes.
@@ -88,7 +88,9 @@ class Tracker(nn.Module):
         if (missing := rows.isnan().any(1)).any():
             raise ValueError(f"x must not be NaN, but row {int(missing.nonzero()[0])} is")
         usable = space.usable(rows).cpu().numpy()
-        timing = [per_row(each, name, shape, rows.device) for name, each in (("dt", dt), ("gap", gap))]
+        timing = [
+            per_row(each, name, shape, rows.device) for name, each in (("dt", dt), ("gap", gap))
+        ]
         state, level = np.full(len(rows), -1), np.full(len(rows), -math.inf)
         novel, events, at = np.zeros(len(rows), bool), [], 0
         if self._round.judge is None:
@@ -99,17 +101,23 @@ class Tracker(nn.Module):
             novel[part] = (level[part] < self._calibration.threshold) | ~usable[part]
             state[part][novel[part]] = -1
             part = slice(at, at + self._round.until_review(state[part] < 0, self.false_alarm))
-            self._learn(rows[part], usable[part], *(t if isinstance(t, float) else t[part] for t in timing))
+            self._learn(
+                rows[part], usable[part], *(t if isinstance(t, float) else t[part] for t in timing)
+            )
             self._round.note(rows[part], level[part], novel[part] & usable[part])
             at = part.stop
             state[at : at + self._round.length] = -1
             if self._round.due:
                 events += self._review()
         answers = (state, novel, level + space.log_peak)
-        ids, flags, density = (torch.from_numpy(each).view(shape).to(rows.device) for each in answers)
+        ids, flags, density = (
+            torch.from_numpy(each).view(shape).to(rows.device) for each in answers
+        )
         return Step(ids, flags, events, density)
 
-    def _judge(self, rows: Tensor, usable: np.ndarray, level: np.ndarray, state: np.ndarray) -> None:
+    def _judge(
+        self, rows: Tensor, usable: np.ndarray, level: np.ndarray, state: np.ndarray
+    ) -> None:
         """Fill in `level` and `state` by the last review."""
         assert self._round.judge
         landscape = self._round.judge.landscape()
@@ -117,11 +125,15 @@ class Tracker(nn.Module):
             rows = rows if usable.all() else rows[usable]
             level[usable] = landscape.storage.familiarity(rows).cpu().numpy()
             ids = self._states.of_minimum
-            state[usable] = ids[0] if (ids == ids[0]).all() else ids[landscape.minimum_of(rows).cpu().numpy()]
+            state[usable] = (
+                ids[0] if (ids == ids[0]).all() else ids[landscape.minimum_of(rows).cpu().numpy()]
+            )
 
     def _learn(self, rows: Tensor, usable: np.ndarray, dt: Any, gap: Any) -> None:
         if self._gate:
-            usable = usable & self._gate.admit(rows.nan_to_num().clamp(-1e300, 1e300).cpu().numpy(), self.rows)
+            usable = usable & self._gate.admit(
+                rows.nan_to_num().clamp(-1e300, 1e300).cpu().numpy(), self.rows
+            )
         if usable.all():
             self.foam.learn(rows, dt=dt, gap=gap)
         else:
@@ -150,7 +162,9 @@ class Tracker(nn.Module):
         length = int(np.clip(foam.effective_rows / 8, min(1 + self.rows // 2, _SHORTEST), _LONGEST))
         early = last.rows < last.length and not born
         patience = min(1.5 * last.patience, _LONGEST) if early else _PATIENCE
-        self._round = _Round(judge, self.rows, length if judge.mass else 1, patience, last.alarms[-256:])
+        self._round = _Round(
+            judge, self.rows, length if judge.mass else 1, patience, last.alarms[-256:]
+        )
         if gate:
             gate.survey(landscape)
         return events
@@ -229,7 +243,11 @@ class _Round:
 
     def pack(self) -> dict[str, Any]:
         levels = torch.from_numpy(np.concatenate([np.zeros(0), *self.levels]))
-        return vars(self) | {"judge": self.judge and self.judge.pack(), "levels": levels, "alarms": list(self.alarms)}
+        return vars(self) | {
+            "judge": self.judge and self.judge.pack(),
+            "levels": levels,
+            "alarms": list(self.alarms),
+        }
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any], device: torch.device) -> Self:

@@ -50,7 +50,9 @@ def density_case(dim: int, seed: int) -> tuple[Any, Any, Any, Any]:
 
 
 def relative(exact: Any) -> Callable[[Any], float]:
-    return lambda found: float(np.abs(host(found)[: len(exact)] - exact).max() / np.abs(exact).max())
+    return lambda found: float(
+        np.abs(host(found)[: len(exact)] - exact).max() / np.abs(exact).max()
+    )
 
 
 def learn(peer: str, dim: int, device: torch.device, seed: int) -> Race:
@@ -83,7 +85,9 @@ def learn(peer: str, dim: int, device: torch.device, seed: int) -> Race:
     def peers() -> Iterator[tuple[str, Callable[[], Any]]]:
         method = kdepy if peer == "KDEpy" else histogram
         for order in (3, 1):  # the coarsest grid that is accurate, for each way of reading it
-            for fineness in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 12)[: 9 if dim > 2 else 13]:
+            for fineness in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 12)[
+                : 9 if dim > 2 else 13
+            ]:
                 sizes = ((high - low) * fineness).astype(int)
                 axes = [np.linspace(*axis) for axis in zip(low, high, sizes, strict=True)]
                 grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, dim)
@@ -116,7 +120,10 @@ def force(device: torch.device, seed: int) -> Race:
         for batch in (1, 2 * torch.get_num_threads()):  # it threads over the batch only
             unit = (2 * (points - low) / (high - low) - 1)[: len(points) // batch * batch]
             images = image.expand(batch, 1, -1, -1).contiguous()
-            yield "bicubic grid_sample (any error)", partial(sampled, images, unit.view(batch, 1, -1, 2))
+            yield (
+                "bicubic grid_sample (any error)",
+                partial(sampled, images, unit.view(batch, 1, -1, 2)),
+            )
 
     return Race(lambda: foam.force(points), peers, relative(exact), math.inf)
 
@@ -144,7 +151,9 @@ def cluster(dim: int, device: torch.device, seed: int) -> Race:
     def ours() -> Any:
         return GridFoam(dim, 1.0, device=device).learn(rows).classify(rows)
 
-    return Race(ours, peers, lambda found: 1 - adjusted_rand_score(truth, host(found).ravel()), 0.01)
+    return Race(
+        ours, peers, lambda found: 1 - adjusted_rand_score(truth, host(found).ravel()), 0.01
+    )
 
 
 def dents(dim: int, device: torch.device, seed: int) -> Race:

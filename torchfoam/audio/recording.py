@@ -44,7 +44,8 @@ class Recording:
         A piece is `(batch, samples)`, with one more second at either end. Pieces start on whole
         seconds, so time never drifts.
         """
-        rate, held, pending = self.rate, 0, []
+        rate, held = self.rate, 0
+        pending: list[Tensor] = []
         for block in self.blocks():
             block = block.reshape(block.shape[:-1].numel(), -1)
             for part in block.split(_PIECE * rate, 1) if block.numel() else ():
@@ -64,7 +65,9 @@ class Recording:
         spectrum = torch.fft.rfft(piece.float(), norm="forward")
         if not torch.view_as_real(spectrum[:, 0]).isfinite().all():
             raise ValueError(f"{self.name} holds samples that are inf or NaN")
-        spectrum[:, : 20 * seconds] *= _fade(20 * seconds, piece.device).flip(0)  # offset and rumble
+        spectrum[:, : 20 * seconds] *= _fade(20 * seconds, piece.device).flip(
+            0
+        )  # offset and rumble
         results = []
         for rate in rates:
             band = spectrum[:, : min(rate, self.rate) * seconds // 2].clone()
@@ -78,11 +81,15 @@ class Recording:
         if not duration:
             raise ValueError(f"{self.name} holds no samples")
         if duration < least:
-            raise ValueError(f"{self.name} is too short: {duration:.3g} s, and one window needs {least} s")
+            raise ValueError(
+                f"{self.name} is too short: {duration:.3g} s, and one window needs {least} s"
+            )
 
     def cut(self, spans: Sequence[tuple[float, float]]) -> list[Tensor]:
         """The sound between each pair of times, in one pass."""
-        ends = [(max(0, round(start * self.rate)), round(stop * self.rate)) for start, stop in spans]
+        ends = [
+            (max(0, round(start * self.rate)), round(stop * self.rate)) for start, stop in spans
+        ]
         parts: list[list[Tensor]] = [[] for _ in ends]
         at = 0
         for block in self.blocks() if ends else ():
@@ -113,7 +120,9 @@ def _open(path: PathLike) -> Any:
         return Forward(os.fsencode(path) if os.name == "posix" else path)
     except (soundfile.LibsndfileError, TypeError) as error:
         reason = getattr(error, "error_string", str(error)).rstrip(".")
-        raise ValueError(f"{path} is not readable WAV, FLAC, Ogg, MP3 or AIFF audio: {reason}") from None
+        raise ValueError(
+            f"{path} is not readable WAV, FLAC, Ogg, MP3 or AIFF audio: {reason}"
+        ) from None
 
 
 def _read(path: PathLike, device: torch.device | str) -> Iterator[Tensor]:

@@ -90,7 +90,13 @@ def _combs(device: torch.device) -> list[tuple[slice, Tensor, Tensor]]:
             comb += (2 * math.pi * ratio).cos() * ((away < 0.25) * 0.5 + (away < 0.75) * 0.5) * fits
         comb = comb / ratio.clamp_min(0.1).sqrt()
         comb = comb / (comb.clamp_min(0).square() * weight[:, None]).sum(0).sqrt()
-        combs.append((span, (comb * weight[:, None] * say[span]).float().to(device), weight.float().to(device)))
+        combs.append(
+            (
+                span,
+                (comb * weight[:, None] * say[span]).float().to(device),
+                weight.float().to(device),
+            )
+        )
     return combs
 
 
@@ -117,10 +123,14 @@ def _analyse(pieces: list[Tensor], seconds: float) -> tuple[Tensor, ...]:
     hz, total = exact, spectra[2].sum(-1, keepdim=True)
     # A band of breath can fill one wide tooth of a high comb, but it has no sharp peaks.
     peaks = (hz * torch.arange(1, 9, device=hz.device) * (_SIZE / _RATES[2])).round().long()
-    left, top, right = (spectra[2].gather(-1, peaks.clamp(1, _SIZE // 2 - 1) + k) for k in (-1, 0, 1))
+    left, top, right = (
+        spectra[2].gather(-1, peaks.clamp(1, _SIZE // 2 - 1) + k) for k in (-1, 0, 1)
+    )
     sharp = top.sum(-1, keepdim=True) > total / 5
     # Sharp peaks, in turn, fill less of a tooth the higher the pitch.
-    clarity = torch.where(sharp | (hz < 300), clarity * (hz / 700).clamp_min(1).sqrt(), clarity.clamp_max(_SURE))
+    clarity = torch.where(
+        sharp | (hz < 300), clarity * (hz / 700).clamp_min(1).sqrt(), clarity.clamp_max(_SURE)
+    )
     level = 10 * total[..., 0].add(1e-20).log10()
     brightness = 40 * (left + top + right).sqrt().sqrt().sum(-1).add(1e-10).log10()
     return hz[..., 0], clarity[..., 0], level + 20 * scale.log10(), brightness + 20 * scale.log10()

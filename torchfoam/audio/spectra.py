@@ -8,7 +8,7 @@ from torchaudio.functional import spectrogram
 
 
 def power(piece: Tensor, rate: int, seconds: float, hop: int, window: int, size: int) -> Tensor:
-    """`(batch, frames, bins)` for a piece from `Recording.pieces`. Frame 0 is centred on its start."""
+    """`(batch, frames, bins)` for one of `Recording.pieces`, with frame 0 centred on its start."""
     frames = math.ceil(seconds * rate / hop)
     start = rate - size // 2
     samples = piece[:, start : start + (frames - 1) * hop + size]

@@ -17,7 +17,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    top = _Parser(prog="torchfoam", description="Find the patterns in a recording, a table or a stream.")
+    top = _Parser(
+        prog="torchfoam", description="Find the patterns in a recording, a table or a stream."
+    )
     top.add_argument("--version", action="version", version=f"torchfoam {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -29,32 +31,76 @@ def _parser() -> argparse.ArgumentParser:
         add("--logdir", type=Path, default="runs", help="where the run folder goes (default: runs)")
         add("--device", default="cpu", help="cpu (the default) or cuda")
         if text:
-            add("--columns", metavar="A,B", help="names, or numbers from 0 (default: the measurements)")
-            add("--bandwidth", metavar="B", help="one number, or one per column (default: automatic)")
-            add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',' (default: automatic)")
+            add(
+                "--columns",
+                metavar="A,B",
+                help="names, or numbers from 0 (default: the measurements)",
+            )
+            add(
+                "--bandwidth",
+                metavar="B",
+                help="one number, or one per column (default: automatic)",
+            )
+            add(
+                "--decimal",
+                choices=[".", ","],
+                metavar="MARK",
+                help="'.' or ',' (default: automatic)",
+            )
             add("--encoding", default="utf-8-sig", help="of the text (default: UTF-8)")
         return add
 
     command("demo", "The paper's music experiment, on a synthesised flute.")
 
-    add = command("music", "The notes and phrases of one voice or instrument.", "WAV, FLAC, Ogg, MP3 or AIFF")
+    add = command(
+        "music", "The notes and phrases of one voice or instrument.", "WAV, FLAC, Ogg, MP3 or AIFF"
+    )
     add("--paper", action="store_true", help="use the paper's method and numbers")
     add("--length", type=int, help="notes in a phrase (default: 4)")
     add("--top", type=int, default=24, help="phrases to list and cut out as audio (default: 24)")
     add("--memory", type=Path, metavar="FILE", help="recognise the recording by this saved memory")
-    add("--learn", action="store_true", help="add the recording to --memory instead, making it if need be")
+    add(
+        "--learn",
+        action="store_true",
+        help="add the recording to --memory instead, making it if need be",
+    )
 
     add = command("cluster", "The patterns in a table.", "CSV, TSV, Parquet or .npy", text=True)
     add("--labels", type=Path, metavar="OUT.csv", help="also write each row's pattern here")
     add("--count", type=int, help="cut the hierarchy to at most this many patterns")
-    add("--periodic", action="append", default=[], metavar="A=LOW:HIGH", help="a column that wraps around")
+    add(
+        "--periodic",
+        action="append",
+        default=[],
+        metavar="A=LOW:HIGH",
+        help="a column that wraps around",
+    )
 
-    add = command("watch", "The states and the novelty in a stream.", "a text table, or - for standard input", text=True)
-    add("--half-life", metavar="T", help="in rows, or a duration such as 2h (default: 1000 rows' time)")
+    add = command(
+        "watch",
+        "The states and the novelty in a stream.",
+        "a text table, or - for standard input",
+        text=True,
+    )
+    add(
+        "--half-life",
+        metavar="T",
+        help="in rows, or a duration such as 2h (default: 1000 rows' time)",
+    )
     add("--state", type=Path, metavar="FILE", help="resume from this file, and keep it up to date")
     add("--window", type=int, help="watch the shape of this many consecutive rows")
-    add("--false-alarm", type=float, metavar="P", help="part of familiar rows called novel (default: 0.01)")
-    add("--warm-up", type=int, metavar="N", help="rows from which to choose the bandwidth (default: 200)")
+    add(
+        "--false-alarm",
+        type=float,
+        metavar="P",
+        help="part of familiar rows called novel (default: 0.01)",
+    )
+    add(
+        "--warm-up",
+        type=int,
+        metavar="N",
+        help="rows from which to choose the bandwidth (default: 200)",
+    )
     add("--time", metavar="COLUMN", help="the time column (default: the first that holds dates)")
     add("--time-format", metavar="FORMAT", help="of the time column, as for strptime")
     return top
@@ -72,7 +118,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 141
     except (OSError, ValueError, MemoryError) as error:
         named = isinstance(error, OSError) and error.filename and error.strerror
-        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and named else str(error)
-        print(f"torchfoam {args.command}: {' '.join(cause.split()) or 'out of memory'}", file=sys.stderr)
+        cause = (
+            f"{error.filename}: {error.strerror}"
+            if isinstance(error, OSError) and named
+            else str(error)
+        )
+        print(
+            f"torchfoam {args.command}: {' '.join(cause.split()) or 'out of memory'}",
+            file=sys.stderr,
+        )
         return 1
     return 0

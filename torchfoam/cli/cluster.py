@@ -21,7 +21,9 @@ def run(args: Namespace) -> None:
     bandwidth, device = terminal.bandwidth(args), terminal.device(args)
     table = read_table(args.file, args.columns, args.decimal, terminal.encoding(args))
     periodic = dict(_period(option, table.names) for option in args.periodic)
-    model = FoamClustering(bandwidth, n_clusters=count, periodic=periodic, device=device).fit(table.values)
+    model = FoamClustering(bandwidth, n_clusters=count, periodic=periodic, device=device).fit(
+        table.values
+    )
     foam, widths = model.foam_, model.bandwidth_.tolist()
     found = foam.attractors(**model.cut_)
 
@@ -32,21 +34,31 @@ def run(args: Namespace) -> None:
     patterns = [
         {"position": at, "share": share, "rows": size, "barrier": barrier, "parent": parent}
         for at, share, size, barrier, parent in zip(
-            positions, model.shares_.tolist(), sizes[1:], found.barrier.tolist(), found.parent.tolist(), strict=True
+            positions,
+            model.shares_.tolist(),
+            sizes[1:],
+            found.barrier.tolist(),
+            found.parent.tolist(),
+            strict=True,
         )
     ]
-    used = f"Used {len(table.values):,} of {len(labels):,} rows, and the columns {', '.join(table.names)}."
+    columns = ", ".join(table.names)
+    used = f"Used {len(table.values):,} of {len(labels):,} rows, and the columns {columns}."
     for remark in table.remarks + [used] * args.json:
         terminal.say(remark)
     header = ["Pattern", "Share", "Rows", *table.names]
-    rows = [[n, f"{share:.1%}", sizes[n + 1], *positions[n]] for n, share in enumerate(model.shares_)]
+    rows = [
+        [n, f"{share:.1%}", sizes[n + 1], *positions[n]] for n, share in enumerate(model.shares_)
+    ]
     lines = [
         terminal.plain(used),
         f"Bandwidth: {', '.join(f'{width:.4g}' for width in widths)}\n",
         terminal.table(header, rows),
         *[f"\n{sizes[0]} stray row(s) are in no pattern, and have the label -1."] * bool(sizes[0]),
     ]
-    listing = ("row,label\n" + "".join(map("{},{}\n".format, range(len(labels)), labels.tolist()))).encode()
+    listing = (
+        "row,label\n" + "".join(map("{},{}\n".format, range(len(labels)), labels.tolist()))
+    ).encode()
     if args.labels:
         write_atomically(args.labels, listing)
     with runs.start(args.logdir, args.command) as run:
@@ -55,9 +67,17 @@ def run(args: Namespace) -> None:
         run.table("patterns", header, rows)
         run.text("report", "\n".join([*map(terminal.plain, table.remarks), *lines]))
         board.log_foam(run.writer, foam, 0, significance=model.cut_["significance"], picture=False)
-        run.picture("landscape", board.figure(partial(plot.landscape, foam, names=table.names, **model.cut_), (8, 6)))
+        run.picture(
+            "landscape",
+            board.figure(partial(plot.landscape, foam, names=table.names, **model.cut_), (8, 6)),
+        )
         run.picture("hierarchy", board.figure(partial(plot.hierarchy, foam, **model.cut_)))
-    result = {"rows": len(table.values), "columns": table.names, "bandwidth": widths, "attractors": patterns}
+    result = {
+        "rows": len(table.values),
+        "columns": table.names,
+        "bandwidth": widths,
+        "attractors": patterns,
+    }
     print(json.dumps(result) if args.json else "\n".join(lines))
 
 

@@ -9,7 +9,9 @@ from .music import report
 
 
 def run(args: Namespace) -> None:
-    terminal.say('A synthesised flute plays "Mary had a little lamb" six times, at the paper\'s tuning.')
+    terminal.say(
+        'A synthesised flute plays "Mary had a little lamb" six times, at the paper\'s tuning.'
+    )
     waveform = flute.play().to(terminal.device(args))
     recording = Recording.of(waveform, flute.RATE, "the synthesised flute")
     report(paper.analyse(recording), recording, args, top=5)

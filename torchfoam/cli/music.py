@@ -43,7 +43,9 @@ def run(args: Namespace) -> None:
     report(memory.findings(), recording, args, top, memory)
 
 
-def report(found: Findings, recording: Recording, args: Namespace, top: int, memory: Memory | None = None) -> None:
+def report(
+    found: Findings, recording: Recording, args: Namespace, top: int, memory: Memory | None = None
+) -> None:
     text = _describe(found, top)
     with runs.start(args.logdir, args.command) as run:
         if memory:
@@ -65,19 +67,33 @@ def report(found: Findings, recording: Recording, args: Namespace, top: int, mem
 
 def _as_json(found: Findings) -> dict[str, Any]:
     phrases = [
-        phrase._asdict() | {"count": len(phrase.times), "times": [round(a, 2) for a, _ in phrase.times]}
+        phrase._asdict()
+        | {"count": len(phrase.times), "times": [round(a, 2) for a, _ in phrase.times]}
         for phrase in found.phrases
     ]
     if len({source for phrase in found.phrases for source in phrase.sources}) < 2:
-        phrases = [{key: value for key, value in each.items() if key != "sources"} for each in phrases]
-    return {"notes": [note._asdict() for note in found.notes], "phrases": phrases, "tuning": found.tuning}
+        phrases = [
+            {key: value for key, value in each.items() if key != "sources"} for each in phrases
+        ]
+    return {
+        "notes": [note._asdict() for note in found.notes],
+        "phrases": phrases,
+        "tuning": found.tuning,
+    }
 
 
 def _describe(found: Findings, top: int) -> str:
     notes = [(n.name, f"{n.hz:.1f}", f"{round(n.cents):+}", f"{n.share:.1%}") for n in found.notes]
-    tuning = f"Tuning: {round(found.tuning):+} cents, or A4 = {440 * 2 ** (found.tuning / 1200):.1f} Hz"
+    tuning = (
+        f"Tuning: {round(found.tuning):+} cents, or A4 = {440 * 2 ** (found.tuning / 1200):.1f} Hz"
+    )
     phrases = [
-        (" ".join(p.notes), len(p.times), f"{p.share:.1%}", ", ".join(f"{a:.1f}" for a, _ in p.times[:5]) + ", …" * (len(p.times) > 5))
+        (
+            " ".join(p.notes),
+            len(p.times),
+            f"{p.share:.1%}",
+            ", ".join(f"{a:.1f}" for a, _ in p.times[:5]) + ", …" * (len(p.times) > 5),
+        )
         for p in found.phrases[:top]
     ]
     listed = terminal.table(["Phrase", "Count", "Share", "Starts at (s)"], phrases)
@@ -96,7 +112,10 @@ def _draw(run: runs.Run, found: Findings, in_cents: bool) -> None:
     run.picture("notes", board.figure(partial(plot.landscape, foam, names=[unit])))
     figure = board.figure(size=(9, 8))
     grid = figure.add_gridspec(4, 5)
-    plot.phrases(found, [figure.add_subplot(grid[:3, :]), *(figure.add_subplot(grid[3, n]) for n in range(5))])
+    plot.phrases(
+        found,
+        [figure.add_subplot(grid[:3, :]), *(figure.add_subplot(grid[3, n]) for n in range(5))],
+    )
     run.picture("polygons", figure)
 
     # The pitch track is pressed into a fresh foam, to show the landscape as it forms.
@@ -108,7 +127,14 @@ def _draw(run: runs.Run, found: Findings, in_cents: bool) -> None:
         growing.learn(stimulus[part][np.isfinite(stimulus[part])], dt=float(time[1] - time[0]))
         times.append(time[part[-1]])
         potentials.append(growing(x).numpy())
-        board.log_foam(run.writer, growing, len(times), tag="notes", significance=2, picture=len(times) % 15 == 0)
+        board.log_foam(
+            run.writer,
+            growing,
+            len(times),
+            tag="notes",
+            significance=2,
+            picture=len(times) % 15 == 0,
+        )
     figure = board.figure(partial(plot.history, times, x, np.array(potentials)))
     figure.axes[0].set(xlabel="time (s)", ylabel=unit)
     run.picture("forming", figure)
@@ -139,6 +165,11 @@ def _report_recognition(memory: Memory, heard: Recognition, args: Namespace) -> 
     text, found = "\n\n".join(tables), memory.findings()
     with runs.start(args.logdir, args.command) as run:
         run.text("report", text)
-        run.picture("pitch", board.figure(partial(plot.pitch_track, *heard.track, found.notes), (11, 4.5)))
-    parts = {"notes": [each._asdict() for each in heard.notes], "phrases": [each._asdict() for each in heard.phrases]}
+        run.picture(
+            "pitch", board.figure(partial(plot.pitch_track, *heard.track, found.notes), (11, 4.5))
+        )
+    parts = {
+        "notes": [each._asdict() for each in heard.notes],
+        "phrases": [each._asdict() for each in heard.phrases],
+    }
     print(json.dumps(_as_json(found) | {"heard": parts}) if args.json else text)

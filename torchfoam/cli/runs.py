@@ -27,7 +27,11 @@ class Run:
         self.writer = SummaryWriter(str(folder), max_queue=1000, flush_secs=5)
 
     def picture(self, name: str, figure: Figure, step: int = 0) -> None:
-        imsave(data := io.BytesIO(), board.log_figure(self.writer, name, figure, step).copy(), format="png")
+        imsave(
+            data := io.BytesIO(),
+            board.log_figure(self.writer, name, figure, step).copy(),
+            format="png",
+        )
         write_atomically(self.folder / f"{name}.png", data.getbuffer())
 
     def sound(self, name: str, waveform: Tensor, rate: int) -> None:
@@ -45,8 +49,12 @@ class Run:
         """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
         writer = csv.writer(text := io.StringIO())
         for row in (header, *rows):
-            risky = [isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) for cell in row]
-            writer.writerow(f"'{cell}" if risk else cell for cell, risk in zip(row, risky, strict=True))
+            risky = [
+                isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) for cell in row
+            ]
+            writer.writerow(
+                f"'{cell}" if risk else cell for cell, risk in zip(row, risky, strict=True)
+            )
         write_atomically(self.folder / f"{name}.csv", text.getvalue().encode(errors="replace"))
 
 

@@ -39,7 +39,9 @@ class Settings(NamedTuple):
         rows = cells.number(self.half_life, ".")
         value = cells.duration(self.half_life) if math.isnan(rows) else rows
         if not 0 < value < math.inf:
-            raise ValueError(f"--half-life must be positive rows or a duration such as 2h, got {self.half_life!r}")
+            raise ValueError(
+                f"--half-life must be rows or a duration such as 2h, got {self.half_life!r}"
+            )
         return value, math.isnan(rows)
 
 
@@ -64,7 +66,7 @@ class Session:
 
     def feed(self, lines: list[str], first: int, device: torch.device) -> list[Answers]:
         """Answer these lines, of which the first has the number `first` in its source."""
-        answers = []
+        answers: list[Answers] = []
         if not self.tracker:
             held = len(self.early)
             lines = self._warm(lines, first, answers, device)
@@ -76,7 +78,9 @@ class Session:
             answers.append(self._track(rows, numbers))
         return answers
 
-    def _warm(self, lines: list[str], first: int, answers: list[Answers], device: torch.device) -> list[str]:
+    def _warm(
+        self, lines: list[str], first: int, answers: list[Answers], device: torch.device
+    ) -> list[str]:
         """Take lines into the warm-up, and return those that come after it."""
         wanted, held = self.settings.warm_up + self.settings.window - 1, len(self.early)
         self.early += lines[: wanted + _PREAMBLE]
@@ -95,9 +99,15 @@ class Session:
         events = self._begin(draft, remarks, device) if done else []
         last = int(numbers[-1]) if len(numbers) else self.rows - 1
         events = [event._replace(row=last) for event in events]
-        answers.append(Answers(numbers, np.full(len(numbers), -1), np.zeros(len(numbers), bool), events))
+        answers.append(
+            Answers(numbers, np.full(len(numbers), -1), np.zeros(len(numbers), bool), events)
+        )
         rest = lines[len(self.early) - held :]
-        return rest if done or not rest else self._warm(rest, first + len(self.early) - held, answers, device)
+        return (
+            rest
+            if done or not rest
+            else self._warm(rest, first + len(self.early) - held, answers, device)
+        )
 
     def finish(self) -> None:
         """At the end of the input, say what kept the warm-up from ending, if anything did."""
@@ -108,9 +118,13 @@ class Session:
     def _reader(self, lines: list[str], final: bool) -> tuple[Reader, list[str]]:
         options, (given, timed) = self.settings, self.settings.memory()
         time = (options.time or timed) if final else False
-        reader, remarks = Reader.of(lines, options.columns, options.decimal, time, options.time_format)
+        reader, remarks = Reader.of(
+            lines, options.columns, options.decimal, time, options.time_format
+        )
         if final and given and timed and reader.clock is None:
-            raise ValueError(f"--half-life {options.half_life} needs a time column; name it with --time")
+            raise ValueError(
+                f"--half-life {options.half_life} needs a time column; name it with --time"
+            )
         return reader if timed else reader._replace(clock=None), remarks
 
     def _number(self, rows: Rows, done: int, first: int) -> np.ndarray:
@@ -125,18 +139,26 @@ class Session:
     def _begin(self, rows: Rows, remarks: list[str], device: torch.device) -> list[Event]:
         assert self.reader
         options, good = self.settings, np.isfinite(rows.values[:, 0])
-        names, x = [self.reader.names[at] for at in self.reader.used], delay_embed(rows.values[good], options.window)
+        names, x = (
+            [self.reader.names[at] for at in self.reader.used],
+            delay_embed(rows.values[good], options.window),
+        )
         if not len(x):
             raise ValueError("too few rows of the warm-up could be read")
         if options.bandwidth and len(options.bandwidth) not in (1, len(names)):
-            raise ValueError(f"--bandwidth must be one number or {len(names)}, for {', '.join(names)}")
+            raise ValueError(
+                f"--bandwidth must be one number or {len(names)}, for {', '.join(names)}"
+            )
         widths = np.resize(options.bandwidth or _bandwidth(x, len(names)), len(names))
         half_life, unit = options.memory()[0], "rows"
         if rows.time is not None:
             steps = np.diff(rows.time[good])
             if not half_life and not (steps > 0).any():
                 raise ValueError("time stands still during the warm-up; give --half-life")
-            half_life, unit = half_life or _MEMORY * float(np.median(steps[steps > 0]) * (steps > 0).mean()), "s"
+            half_life, unit = (
+                half_life or _MEMORY * float(np.median(steps[steps > 0]) * (steps > 0).mean()),
+                "s",
+            )
         half_life = half_life or _MEMORY
         foam = PointFoam(
             x.shape[1],
@@ -148,7 +170,9 @@ class Session:
         self.tracker = Tracker(foam, options.false_alarm)
         for remark in remarks:
             say(remark)
-        listed = ", ".join(f"{name} (bandwidth {width:.4g})" for name, width in zip(names, widths, strict=True))
+        listed = ", ".join(
+            f"{name} (bandwidth {width:.4g})" for name, width in zip(names, widths, strict=True)
+        )
         say(f"Watching {listed}, with a half-life of {half_life:g} {unit}.")
         return self._track(rows, np.flatnonzero(good)).events
 
@@ -157,20 +181,32 @@ class Session:
         good, window = np.isfinite(rows.values[:, 0]), self.settings.window
         series = torch.from_numpy(rows.values[good])
         series = series if self.recent is None else torch.cat([self.recent, series])
-        x, self.recent = delay_embed(series, window), series[max(0, len(series) - window + 1) :].clone()
+        x, self.recent = (
+            delay_embed(series, window),
+            series[max(0, len(series) - window + 1) :].clone(),
+        )
         numbers, timing = numbers[len(numbers) - len(x) :], {}
         if rows.time is not None and len(times := rows.time[good]):
             # Time passes between rows, and each row lasts an instant: so all weigh the same.
             gaps = np.diff(times, prepend=times[0] if self.last_time is None else self.last_time)
-            timing = {"dt": 1e-9 / self.tracker.foam.forgetting, "gap": gaps.clip(0)[len(gaps) - len(x) :]}
+            timing = {
+                "dt": 1e-9 / self.tracker.foam.forgetting,
+                "gap": gaps.clip(0)[len(gaps) - len(x) :],
+            }
             self.last_time = float(times[-1])
         before, step = self.tracker.rows, self.tracker.step(x, **timing)
-        events = [event._replace(row=int(numbers[max(event.row - before, 0)])) for event in step.events]
+        events = [
+            event._replace(row=int(numbers[max(event.row - before, 0)])) for event in step.events
+        ]
         return Answers(numbers, step.state.cpu().numpy(), step.novel.cpu().numpy(), events)
 
     def pack(self) -> dict[str, Any]:
         reader, tracker = self.reader and tuple(self.reader), self.tracker and self.tracker.pack()
-        return vars(self) | {"settings": self.settings._asdict(), "reader": reader, "tracker": tracker}
+        return vars(self) | {
+            "settings": self.settings._asdict(),
+            "reader": reader,
+            "tracker": tracker,
+        }
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any]) -> Self:
@@ -181,6 +217,6 @@ class Session:
 
 
 def _bandwidth(x: torch.Tensor, channels: int) -> list[float]:
-    """One per channel. It leans to the fine side, to leave room for states that have yet to come."""
+    """One per channel. It leans to the fine side, to leave room for states yet to come."""
     widths = choose_bandwidth(Sample.of(x.clamp(-1e40, 1e40)), lean=0.75)
     return np.exp(np.log(widths).reshape(-1, channels).mean(0)).tolist()

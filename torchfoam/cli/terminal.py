@@ -36,7 +36,9 @@ def device(args: Namespace) -> torch.device:
     try:
         return torch.zeros(1, device=args.device).cpu().new_zeros(1, device=args.device).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(f"--device {args.device} cannot be used: {str(error).splitlines()[0]}") from None
+        raise ValueError(
+            f"--device {args.device} cannot be used: {str(error).splitlines()[0]}"
+        ) from None
 
 
 def encoding(args: Namespace) -> str:
@@ -49,9 +51,13 @@ def encoding(args: Namespace) -> str:
 
 def bandwidth(args: Namespace) -> list[float] | None:
     try:
-        return None if args.bandwidth is None else [float(each) for each in args.bandwidth.split(",")]
+        return (
+            None if args.bandwidth is None else [float(each) for each in args.bandwidth.split(",")]
+        )
     except ValueError:
-        raise ValueError(f"--bandwidth must be numbers with commas between, got {args.bandwidth!r}") from None
+        raise ValueError(
+            f"--bandwidth must be numbers with commas between, got {args.bandwidth!r}"
+        ) from None
 
 
 def spare(source: Path, output: Path | None, option: str) -> None:

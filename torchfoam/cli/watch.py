@@ -32,10 +32,16 @@ def run(args: Namespace) -> None:
     with ExitStack() as stack:
         source = sys.stdin if piped else stack.enter_context(args.file.open("rb"))
         stop, place = stack.enter_context(_stopping()), _Place()
-        skip = mark["lines"] if not piped and args.file.is_file() and _starts_with(args.file, encoding, mark) else 0
+        skip = (
+            mark["lines"]
+            if not piped and args.file.is_file() and _starts_with(args.file, encoding, mark)
+            else 0
+        )
         if skip:
             terminal.say(f"Resuming after line {skip} of {args.file}.")
-        report = _Report(stack.enter_context(runs.start(args.logdir, args.command)), session, args.json)
+        report = _Report(
+            stack.enter_context(runs.start(args.logdir, args.command)), session, args.json
+        )
 
         def save(path: Path | None) -> None:
             if path:
@@ -67,7 +73,9 @@ def run(args: Namespace) -> None:
 
 def _resume(args: Namespace) -> tuple[Session, dict[str, Any]]:
     options = vars(args) | {"bandwidth": terminal.bandwidth(args)}
-    given = {name: options[name] for name in Settings._fields if options[name] is not None}
+    given: dict[str, Any] = {
+        name: options[name] for name in Settings._fields if options[name] is not None
+    }
     if not (args.state and args.state.exists()):
         settings = Settings(**given)
         settings.memory()
@@ -84,7 +92,10 @@ def _resume(args: Namespace) -> tuple[Session, dict[str, Any]]:
     for name, value in given.items():
         if value != (was := getattr(session.settings, name)):
             option = f"--{name.replace('_', '-')}"
-            raise ValueError(f"{args.state} was made with {option} {was or 'unset'}, not {value}; use a new state file")
+            raise ValueError(
+                f"{args.state} was made with {option} {was or 'unset'}, "
+                f"not {value}; use a new state file"
+            )
     return session, mark
 
 
@@ -156,17 +167,35 @@ class _Report:
         for event in answers.events:
             assert tracker
             position = terminal.in_units(event.position, tracker.foam.bandwidth.tolist())
-            events[event.row].append({"kind": event.kind, "state": event.state, "other": event.other, "position": position})
+            events[event.row].append(
+                {
+                    "kind": event.kind,
+                    "state": event.state,
+                    "other": event.other,
+                    "position": position,
+                }
+            )
             board.log_text(self.run.writer, "events", _sentence(events[event.row][-1]), event.row)
         lines = []
         for row, state, novel in zip(*(each.tolist() for each in answers[:3]), strict=True):
             if self.as_json:
+                flag = "true" if novel else "false"
                 listed = json.dumps(events[row]) if row in events else "[]"
-                lines.append(f'{{"row": {row}, "state": {state}, "novel": {"true" if novel else "false"}, "events": {listed}}}')
+                lines.append(
+                    f'{{"row": {row}, "state": {state}, "novel": {flag}, "events": {listed}}}'
+                )
                 continue
-            said = ["novel"] if novel else [f"in state {state}"] if state not in (-1, self._current) else []
+            said = (
+                ["novel"]
+                if novel
+                else [f"in state {state}"]
+                if state not in (-1, self._current)
+                else []
+            )
             self._current = state if state >= 0 else self._current
-            lines += [f"row {row}: {each}" for each in said + list(map(_sentence, events.get(row, ())))]
+            lines += [
+                f"row {row}: {each}" for each in said + list(map(_sentence, events.get(row, ())))
+            ]
         if lines:
             print("\n".join(lines), flush=True)
         self.rows, self.novel = self.rows + len(answers.row), self.novel + int(answers.novel.sum())
@@ -177,10 +206,14 @@ class _Report:
         writer, stride = self.run.writer, 1 + len(answers.row) // 300
         for at in range(0, len(answers.row), stride):
             writer.add_scalar("stream/state", int(answers.state[at]), answers.row[at])
-            writer.add_scalar("stream/novel", float(answers.novel[at : at + stride].mean()), answers.row[at])
+            writer.add_scalar(
+                "stream/novel", float(answers.novel[at : at + stride].mean()), answers.row[at]
+            )
         if stride > 1 or (answers.row % 50 == 0).any() or answers.events:
             writer.add_scalar("stream/states", len(tracker.states), answers.row[-1])
-            writer.add_scalar("stream/remembered_rows", tracker.foam.effective_rows, answers.row[-1])
+            writer.add_scalar(
+                "stream/remembered_rows", tracker.foam.effective_rows, answers.row[-1]
+            )
         if time.monotonic() > self._drawn + _DRAW_EVERY:
             self._draw()
 
@@ -189,7 +222,11 @@ class _Report:
         if tracker and reader:
             window, names = self.session.settings.window, [reader.names[at] for at in reader.used]
             if window > 1:
-                names = [f"{name}, {window - 1 - lag} rows ago" for lag in range(window) for name in names]
+                names = [
+                    f"{name}, {window - 1 - lag} rows ago"
+                    for lag in range(window)
+                    for name in names
+                ]
             figure = board.figure(lambda ax: plot.states(tracker, ax, names=names))
             self.run.picture("states", figure, self.session.rows)
         self._drawn = time.monotonic()
@@ -198,12 +235,19 @@ class _Report:
         self._draw()
         if (tracker := self.session.tracker) and not self.as_json:
             widths = tracker.foam.bandwidth.tolist()
-            rows = [(state, *terminal.in_units(at, widths)[-8:]) for state, at in tracker.states.items()]
+            rows = [
+                (state, *terminal.in_units(at, widths)[-8:]) for state, at in tracker.states.items()
+            ]
             print(f"\n{self.novel} of {self.rows} rows were novel.")
             print(terminal.table(["State", "Position", *[""] * (min(len(widths), 8) - 1)], rows))
 
 
 def _sentence(event: dict[str, Any]) -> str:
-    verb = {"born": "is born", "split": "splits from", "merged": "merges into", "faded": "has faded"}[event["kind"]]
+    verb = {
+        "born": "is born",
+        "split": "splits from",
+        "merged": "merges into",
+        "faded": "has faded",
+    }[event["kind"]]
     other = "" if event["other"] is None else f" state {event['other']}"
     return f"state {event['state']} {verb}{other}, at {', '.join(map(str, event['position'][-8:]))}"

@@ -128,19 +128,25 @@ def gather_kernel(
 ) -> None:
     line = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     row, node, real = line[:, None], tl.arange(0, 4**DIM)[None, :], line < count
-    index, weight, fits = _stencil(frame, shape, tables, x, row, node, count, 0, DIM, 4, True, -1, -1)
+    index, weight, fits = _stencil(
+        frame, shape, tables, x, row, node, count, 0, DIM, 4, True, -1, -1
+    )
     held = tl.load(values + index, mask=fits, other=0) * tl.load(gain)
     tl.store(value + line, tl.sum(held * weight, 1), mask=real)
     if ORDER > 0:
         for a in tl.static_range(DIM):
-            _, slope, _ = _stencil(frame, shape, tables, x, row, node, count, 0, DIM, 4, True, a, -1)
+            _, slope, _ = _stencil(
+                frame, shape, tables, x, row, node, count, 0, DIM, 4, True, a, -1
+            )
             tl.store(gradient + line * DIM + a, tl.sum(held * slope, 1), mask=real)
             if ORDER > 1:
                 for b in tl.static_range(DIM):
                     _, bend, _ = _stencil(
                         frame, shape, tables, x, row, node, count, 0, DIM, 4, True, a, b
                     )
-                    tl.store(hessian + (line * DIM + a) * DIM + b, tl.sum(held * bend, 1), mask=real)
+                    tl.store(
+                        hessian + (line * DIM + a) * DIM + b, tl.sum(held * bend, 1), mask=real
+                    )
 
 
 def tile(dim: int, width: int) -> tuple[int, int]:

@@ -241,5 +241,5 @@ def neighbours(points: Tensor, queries: Tensor, count: int) -> Tensor:
 
 
 def cell_keys(x: Tensor, rule: Tensor) -> Tensor:
-    """The flat index of each row's cell. `rule` has rows of low ends, cells per unit and strides."""
+    """The flat index of each row's cell. `rule` holds low ends, cells per unit and strides."""
     return (((x - rule[0]) * rule[1]).floor() * rule[2]).sum(1).long()

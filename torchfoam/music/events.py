@@ -16,6 +16,8 @@ SAME_NOTE = 60.0
 _STEP_COST = 45_000.0  # a cut must explain more than half a cycle of a wide vibrato does
 _SHORTEST, _BRIEF, _DROPOUT = 7, 16, 4
 
+Span = tuple[int, int]
+
 
 class Events(NamedTuple):
     """Played notes in time order. Times are in seconds, and 6900 cents is 440 Hz."""
@@ -36,7 +38,8 @@ def to_hz(cents: Any) -> Any:
 def find_events(frames: Frames) -> Events:
     """Cut the track where the pitch steps or the note is struck again; drop what is no note."""
     hz, _, level, brightness = (each[0].double().cpu().numpy() for each in frames[1:])
-    cents, spans = to_cents(hz), []
+    cents = to_cents(hz)
+    spans: list[Span] = []
     edges = np.flatnonzero(np.diff(np.isfinite(cents), prepend=False, append=False))
     for start, stop in edges.reshape(-1, 2).tolist():
         spans += pairwise((start + _steps(cents[start:stop])).tolist())
@@ -74,20 +77,23 @@ def _centre(cents: np.ndarray) -> float:
     return float(values[cut : len(values) - cut].mean()) if len(values) else np.nan
 
 
-def _joined(spans: list[tuple[int, int]], cents: np.ndarray, gap: int) -> list[tuple[int, int]]:
+def _joined(spans: list[Span], cents: np.ndarray, gap: int) -> list[Span]:
     """Join neighbours of one pitch, across at most `gap` frames."""
-    joined: list[tuple[int, int]] = []
+    joined: list[Span] = []
     for start, stop in spans:
         if joined and start - joined[-1][1] <= gap:
             first, last = joined[-1]
-            if abs(_centre(cents[max(first, last - 300) : last]) - _centre(cents[start:stop])) < SAME_NOTE:
+            if (
+                abs(_centre(cents[max(first, last - 300) : last]) - _centre(cents[start:stop]))
+                < SAME_NOTE
+            ):
                 start = joined.pop()[0]
         joined.append((start, stop))
     return joined
 
 
 def _is_steady(cents: np.ndarray) -> bool:
-    """Whether a stretch lasts, and is not part of a slide: a straight run of pitch, and a fast one."""
+    """Whether a stretch lasts, and is no slide: a straight, fast run of pitch."""
     at = np.flatnonzero(np.isfinite(cents))
     if len(at) < _SHORTEST:
         return False
@@ -95,12 +101,12 @@ def _is_steady(cents: np.ndarray) -> bool:
     time, pitch = at - at.mean(), cents[at] - cents[at].mean()
     slope = time @ pitch / (time @ time)
     straight = slope**2 * (time @ time) > 0.8 * (pitch @ pitch)
-    return not (straight and abs(slope) * len(cents) > 50 and abs(slope) > 0.8)
+    # The staircase cuts a slide into steps that span this much; a note that settles spans less.
+    far = abs(slope) * len(cents) > min(75, 54 * abs(slope) ** (1 / 3))
+    return not (straight and far and abs(slope) > 0.8)
 
 
-def _without_ghosts(
-    spans: list[tuple[int, int]], cents: np.ndarray, level: np.ndarray
-) -> list[tuple[int, int]]:
+def _without_ghosts(spans: list[Span], cents: np.ndarray, level: np.ndarray) -> list[Span]:
     """Drop what the notes around it explain: a slip to a harmonic, a wide wobble, or an echo."""
     pitch = [_centre(cents[start:stop]) for start, stop in spans]
     loud = [level[start:stop].max() for start, stop in spans]
@@ -115,7 +121,9 @@ def _without_ghosts(
             touching = max(first - stop, start - last) <= 10
             lesser = stop - start < min(_BRIEF, (last - first) / 1.5)
             faint = loud[index] < loud[other] - 12
-            wobble = abs(pitch[index] - pitch[other]) < min(4 * swing[other], 170) and swing[index] > 12
+            wobble = (
+                abs(pitch[index] - pitch[other]) < min(4 * swing[other], 170) and swing[index] > 12
+            )
             ghost |= touching and ((related and faint) or (lesser and (related or faint or wobble)))
         if kept and start - spans[kept[-1]][1] < 50 and loud[index] < loud[kept[-1]] - 10:
             ghost |= loud[index] < level[max(0, start - 10) : start + 1].mean() + 3
@@ -124,22 +132,26 @@ def _without_ghosts(
     return [spans[index] for index in kept]
 
 
-def _restruck(spans: list[tuple[int, int]], brightness: np.ndarray) -> list[tuple[int, int]]:
-    """Cut each note where it fades and returns, or leaps up, as notes do at this player's changes."""
+def _restruck(spans: list[Span], brightness: np.ndarray) -> list[Span]:
+    """Cut each note where it fades and returns, or leaps up, as this player's new notes do."""
 
     def ahead(values: np.ndarray, count: int) -> np.ndarray:
-        return ndimage.maximum_filter1d(values, count, origin=-(count // 2), mode="nearest") - values
+        return (
+            ndimage.maximum_filter1d(values, count, origin=-(count // 2), mode="nearest") - values
+        )
 
     smooth = np.convolve(np.pad(brightness, 1, "edge"), [0.25, 0.5, 0.25], "valid")
     rise, fall = ahead(smooth, 21), ahead(smooth[::-1], 15)[::-1]
-    dip = np.maximum(np.sqrt(rise * fall).clip(0, 1.5 * np.minimum(rise, fall)), 0.7 * ahead(smooth, 6))
+    dip = np.maximum(
+        np.sqrt(rise * fall).clip(0, 1.5 * np.minimum(rise, fall)), 0.7 * ahead(smooth, 6)
+    )
     changes = [dip[max(0, start - 10) : start + 4].max() for start, _ in spans[1:]]
     needed, flutter = 12.0, 25.0  # decibels; and frames, too few to be this player's notes
     if len(changes) > 2:
         needed = np.clip(0.6 * np.median(changes), 3, needed)
         flutter = min(flutter, 0.65 * np.quantile(np.diff([start for start, _ in spans]), 0.3))
     lows = np.flatnonzero((dip > 1) & (dip == ndimage.maximum_filter1d(dip, 19)))
-    cut = []
+    cut: list[Span] = []
     for start, stop in spans:
         at = lows[slice(*np.searchsorted(lows, [start + 10, stop - 11]))]
         if len(at):
@@ -148,6 +160,8 @@ def _restruck(spans: list[tuple[int, int]], brightness: np.ndarray) -> list[tupl
             rival = np.maximum(np.r_[0, dip[at[:-1]] * close], np.r_[dip[at[1:]] * close, 0])
             calm = 2 + 8 * np.quantile(dip[start:stop], 0.6)
             deep = dip[at] > np.maximum(min(needed, calm), np.minimum(1.4 * rival, 15))
-            at = at[deep & ((smooth[at] + rise[at] > smooth[start:stop].max() - 15) | (dip[at] > 15))]
+            at = at[
+                deep & ((smooth[at] + rise[at] > smooth[start:stop].max() - 15) | (dip[at] > 15))
+            ]
         cut += pairwise([start, *at.tolist(), stop])
     return cut

@@ -43,7 +43,9 @@ def gather_near(cents: np.ndarray) -> np.ndarray:
     """For attractors, deepest first, the one whose note each belongs to: itself, or a near one."""
     owner = np.arange(len(cents))
     for index in range(1, len(cents)):
-        apart = np.where(owner[:index] == np.arange(index), abs(cents[:index] - cents[index]), np.inf)
+        apart = np.where(
+            owner[:index] == np.arange(index), abs(cents[:index] - cents[index]), np.inf
+        )
         if apart.min() < SAME_NOTE:
             owner[index] = apart.argmin()
     return owner

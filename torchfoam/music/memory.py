@@ -70,9 +70,14 @@ class Memory:
         """
         if not self._takes:
             raise ValueError("this memory is empty; learn a recording first")
-        start, stop, cents = map(np.concatenate, zip(*(events for _, events in self._takes), strict=True))
+        start, stop, cents = map(
+            np.concatenate, zip(*(events for _, events in self._takes), strict=True)
+        )
         centres = self.note_foam.attractors().position[:, 0].cpu().numpy()
-        basin, lasted = gather_near(centres)[self.note_foam.classify(cents).cpu().numpy()], stop - start
+        basin, lasted = (
+            gather_near(centres)[self.note_foam.classify(cents).cpu().numpy()],
+            stop - start,
+        )
         seconds = np.bincount(basin, lasted, len(centres))
         held = np.unique(basin[lasted >= min(0.16, 0.5 * np.median(lasted))])
         held = held[np.argsort(-seconds[held], kind="stable")]
@@ -86,7 +91,9 @@ class Memory:
         runs = delay_embed(np.arange(len(events.start)), self.length).long().numpy()
         return runs[(events.start[runs[:, 1:]] - events.stop[runs[:, :-1]] < _REST).all(1)]
 
-    def _occurrences(self, numbers: list[np.ndarray]) -> Iterator[tuple[Spelling, str, float, float]]:
+    def _occurrences(
+        self, numbers: list[np.ndarray]
+    ) -> Iterator[tuple[Spelling, str, float, float]]:
         for (name, events), number in zip(self._takes, numbers, strict=True):
             events, number = Events(*(each[number >= 0] for each in events)), number[number >= 0]
             runs = self._runs(events)
@@ -109,7 +116,9 @@ class Memory:
             spelled = [notes[index] for index in found[0][0]]
             names, hz = [note.name for note in spelled], [note.hz for note in spelled]
             times, sources = [each[2:] for each in found], [each[1] for each in found]
-            phrases.append(Phrase(names, hz, len(found) / len(played), depth[basin], times, sources))
+            phrases.append(
+                Phrase(names, hz, len(found) / len(played), depth[basin], times, sources)
+            )
         return Findings(notes, phrases, tuning, self._track, self.note_foam, foam)
 
     def recognise(self, recording: Recording) -> Recognition:

@@ -48,7 +48,9 @@ def analyse(recording: Recording, length: int = 4) -> Findings:
     return Findings(notes, phrases, tuning, track, note_foam, phrase_foam)
 
 
-def _phrases(foam: Foam, rows: Tensor, frames: Tensor, notes: list[Note], name: str) -> list[Phrase]:
+def _phrases(
+    foam: Foam, rows: Tensor, frames: Tensor, notes: list[Note], name: str
+) -> list[Phrase]:
     found = foam.attractors()
     apart = abs(to_cents(found.position.cpu())[..., None] - to_cents([note.hz for note in notes]))
     spelling = np.where(apart.min(-1) < 100, apart.argmin(-1), -1).tolist()
@@ -67,5 +69,7 @@ def _phrases(foam: Foam, rows: Tensor, frames: Tensor, notes: list[Note], name: 
                 times.append((start, start + foam.dim * peak.WINDOW))
         names, hz = [notes[index].name for index in spelled], found.position[members[0]].tolist()
         depth = float(found.depth[members[0]])
-        phrases.append(Phrase(names, hz, len(starts) / len(rows), depth, times, [name] * len(times)))
+        phrases.append(
+            Phrase(names, hz, len(starts) / len(rows), depth, times, [name] * len(times))
+        )
     return sorted(phrases, key=lambda phrase: -phrase.share)

@@ -12,7 +12,9 @@ from pandas.tseries.api import guess_datetime_format
 MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "--", "?", ".", "#n/a"}
 _DRESS = str.maketrans({"−": "-"} | dict.fromkeys("$€£¥%"))
 _NUMBER = {
-    mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([{other} '’\xa0\u202f]\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?")
+    mark: re.compile(
+        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{other} '’\xa0\u202f]\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?"
+    )
     for mark, other in (".,", ",.")
 }
 
@@ -25,7 +27,9 @@ def number(cell: str, decimal: str) -> float:
         value = float(cell)
     except ValueError:
         text = re.sub(r"^\((.*)\)$", r"-\1", cell.translate(_DRESS).strip())
-        if not (_NUMBER[decimal].fullmatch(text) and re.match(r"\D*\d", text.lower().split("e")[0])):
+        if not (
+            _NUMBER[decimal].fullmatch(text) and re.match(r"\D*\d", text.lower().split("e")[0])
+        ):
             return math.nan
         value = float(re.sub(rf"[^\deE+\-{decimal}]", "", text).replace(decimal, "."))
     return value if math.isfinite(value) else math.nan
@@ -45,12 +49,15 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
         elif point != comma and not math.isnan(point) and ("," in cell or separator == ";"):
             doubtful = cell
     if doubtful and votes["."] == votes[","]:
-        raise ValueError(f"{doubtful!r} may hold a decimal or a thousands mark; give --decimal . or ,")
+        raise ValueError(
+            f"{doubtful!r} may hold a decimal or a thousands mark; give --decimal . or ,"
+        )
     return "," if votes[","] > votes["."] else "."
 
 
 def looks_like_time(cell: str) -> bool:
-    pattern = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d|\d.*[a-z]{3}.*\d\d|[a-z]{3}.* \d{1,2},? \d{4}"
+    pattern = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d"
+    pattern += r"|\d.*[a-z]{3}.*\d\d|[a-z]{3}.* \d{1,2},? \d{4}"
     return not is_number(cell) and bool(re.match(pattern, cell.strip(), re.I) and _formats(cell))
 
 
@@ -73,9 +80,13 @@ def time_format(cells: Sequence[str]) -> str:
     fits = {found: int(np.isfinite(times).sum()) for found, times in readings.items()}
     best = [found for found in formats if fits[found] == max(fits.values()) > len(cells) / 2]
     if not best:
-        raise ValueError(f"{cells[0]!r} is not a time; give --time-format, such as '%d/%m/%Y %H:%M'")
+        raise ValueError(
+            f"{cells[0]!r} is not a time; give --time-format, such as '%d/%m/%Y %H:%M'"
+        )
     if len(best) > 1:
-        raise ValueError(f"{cells[0]!r} may be {best[0]!r} or {best[1]!r}; give one as --time-format")
+        raise ValueError(
+            f"{cells[0]!r} may be {best[0]!r} or {best[1]!r}; give one as --time-format"
+        )
     return best[0]
 
 

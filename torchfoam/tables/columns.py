@@ -15,14 +15,20 @@ def named(wanted: str, names: Sequence[str]) -> int:
     wanted = wanted.strip()
     found = [index for index, name in enumerate(names) if name == wanted]
     if len(found) > 1:
-        raise ValueError(f"there are {len(found)} columns named {wanted!r}; give their numbers, {found}")
+        raise ValueError(
+            f"there are {len(found)} columns named {wanted!r}; give their numbers, {found}"
+        )
     if not found and not (wanted.isdecimal() and int(wanted) < len(names)):
         raise ValueError(f"there is no column {wanted!r}; the columns are {', '.join(names[:30])}")
     return found[0] if found else int(wanted)
 
 
 def choose(
-    names: Sequence[str], values: np.ndarray, filled: np.ndarray, wanted: str | None, keep_constant: bool = False
+    names: Sequence[str],
+    values: np.ndarray,
+    filled: np.ndarray,
+    wanted: str | None,
+    keep_constant: bool = False,
 ) -> tuple[list[int], list[str]]:
     """The columns to use, and a remark on each that is left out.
 
@@ -60,5 +66,7 @@ def choose(
         left_out = unusable
     if len(left_out) == len(names):
         raise ValueError(f"no column holds numbers; the columns are {', '.join(names[:30])}")
-    remarks = [f"left out column {names[index]!r}: {why}" for index, why in sorted(left_out.items())]
+    remarks = [
+        f"left out column {names[index]!r}: {why}" for index, why in sorted(left_out.items())
+    ]
     return [index for index in range(len(names)) if index not in left_out], remarks

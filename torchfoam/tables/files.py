@@ -47,7 +47,9 @@ def _from_array(array: np.ndarray) -> pd.DataFrame:
     return frame if array.dtype.names else frame.add_prefix("x")
 
 
-def _from_text(path: Path, decimal: str | None, encoding: str) -> tuple[pd.DataFrame, str, list[str]]:
+def _from_text(
+    path: Path, decimal: str | None, encoding: str
+) -> tuple[pd.DataFrame, str, list[str]]:
     with path.open(encoding=encoding, errors="replace") as file:
         lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), 300))
         if any(len(line) == MAX_LINE for line in lines):
@@ -68,8 +70,13 @@ def _from_text(path: Path, decimal: str | None, encoding: str) -> tuple[pd.DataF
         )
     # A row with too many cells may have them all shifted.
     frame = frame.iloc[:, :width].mask(frame.iloc[:, width:].notna().any(axis=1), axis=0)
-    above = sum(bool(line.strip(f" \n{layout.separator}")) for line in lines[: layout.start]) - layout.titled
-    remarks = [f"passed over {above} line(s) of titles, units or notes above the rows"] * (above > 0)
+    above = (
+        sum(bool(line.strip(f" \n{layout.separator}")) for line in lines[: layout.start])
+        - layout.titled
+    )
+    remarks = [f"passed over {above} line(s) of titles, units or notes above the rows"] * (
+        above > 0
+    )
     return frame.set_axis(layout.names, axis=1), layout.decimal, remarks
 
 
@@ -97,7 +104,9 @@ def _numbers(frame: pd.DataFrame, wanted: str | None, decimal: str, remarks: lis
         why = "it is a summary" if summary[row] else f"{names[at]!r} {why}"
         left_out.append(f"skipped data row {row + 1}: {why}")
     left_out += [f"skipped {len(skipped) - 10} more rows"] * (len(skipped) > 10)
-    return Table(np.ascontiguousarray(values[usable]), [names[at] for at in used], usable, remarks + left_out)
+    return Table(
+        np.ascontiguousarray(values[usable]), [names[at] for at in used], usable, remarks + left_out
+    )
 
 
 def _parse(column: pd.Series, decimal: str) -> tuple[Any, int]:

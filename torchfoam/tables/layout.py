@@ -9,6 +9,9 @@ from typing import NamedTuple
 from .cells import MISSING, decimal_mark, is_number, looks_like_time
 
 MAX_LINE = 1 << 20
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|[^\W\d]{0,3}[/°%²³$€-].{0,5}|[kcmµn]?(m|g|s|l|V|A|W|Pa|Hz)|deg|units?|"
+)
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 
 
@@ -39,17 +42,24 @@ def is_remark(line: str) -> bool:
 def sniff(lines: Sequence[str], decimal: str | None = None) -> Layout:
     """Raises `ValueError` if the lines hold no rows of numbers, or could be read in two ways."""
     if any("\0" in line for line in lines[:5]):
-        raise ValueError("it is not UTF-8 text; save it as that, or give --encoding, such as utf-16")
+        raise ValueError(
+            "it is not UTF-8 text; save it as that, or give --encoding, such as utf-16"
+        )
     if not any(line.strip() for line in lines):
         raise ValueError("it is empty")
     separator = max(_SEPARATORS, key=lambda each: _fit(lines, each))
     records = [[cell.strip() for cell in split(line, separator)] for line in lines]
-    numbers = [0 if line.startswith("# ") else sum(map(is_number, r)) for line, r in zip(lines, records, strict=True)]
+    numbers = [
+        0 if line.startswith("# ") else sum(map(is_number, r))
+        for line, r in zip(lines, records, strict=True)
+    ]
     shapes = Counter((len(r), count) for r, count in zip(records, numbers, strict=True) if count)
     if not shapes:
         raise ValueError("it holds no rows of numbers")
     width, usual = max(shapes, key=lambda shape: (shapes[shape], shape))
-    typical = next(r for r, count in zip(records, numbers, strict=True) if (len(r), count) == (width, usual))
+    typical = next(
+        r for r, count in zip(records, numbers, strict=True) if (len(r), count) == (width, usual)
+    )
     start = next(at for at, r in enumerate(records) if numbers[at] and _is_row(r, typical))
     body = [record for record in records[start + 1 :] if len(record) == width]
     start += _counts_columns(records[start], body)
@@ -70,7 +80,11 @@ def _fit(lines: Sequence[str], separator: str) -> tuple[bool, int, bool]:
     # Blanks and commas also occur inside cells, so they must leave little that is not a number.
     cells = [cell for record in records if len(record) == width for cell in record[:200]]
     torn = sum(any(other in cell for other in _SEPARATORS[:2]) for cell in cells) > count / 2
-    return width > 1 and count > len(records) / 3 and not torn, count * 4 // (len(records) + 1), width == 1
+    return (
+        width > 1 and count > len(records) / 3 and not torn,
+        count * 4 // (len(records) + 1),
+        width == 1,
+    )
 
 
 def _is_row(record: list[str], typical: list[str]) -> bool:
@@ -94,14 +108,21 @@ def _counts_columns(first: list[str], body: list[list[str]]) -> bool:
 
 
 def _header(records: list[list[str]], typical: list[str]) -> list[str] | None:
-    """Of the lines above the rows, the one that names most columns. Units come after names."""
+    """Of the lines above the rows, the last that names most columns and is not units."""
     width, best, most = len(typical), None, 0
     for record in records:
-        record = record[1:] if record[0] == "#" and len(record) > width else [record[0].removeprefix("# "), *record[1:]]
+        record = (
+            record[1:]
+            if record[0] == "#" and len(record) > width
+            else [record[0].removeprefix("# "), *record[1:]]
+        )
         if len(record) == width - 1 > 1 or (len(record) == width - 1 and not typical[-1]):
-            record = ["", *record] if typical[-1] else [*record, ""]  # R leaves out the index's name
+            record = (
+                ["", *record] if typical[-1] else [*record, ""]
+            )  # R leaves out the index's name
         count = sum(map(bool, record))
-        if len(record) >= width and not any(record[width:]) and count > (most if width > 1 else 0):
+        units = all(_UNIT.fullmatch(cell) for cell in record) and best is not None
+        if len(record) >= width and not any(record[width:]) and count >= max(most, 1) and not units:
             best, most = record[:width], count
     return best if best and most >= sum(map(bool, typical)) / 2 else None
 

@@ -13,7 +13,9 @@ from . import cells, columns
 from .layout import MAX_LINE, is_remark, sniff, split
 
 
-def arriving(descriptor: int, encoding: str, read: Callable[[int, int], bytes] = os.read) -> Iterator[list[str]]:
+def arriving(
+    descriptor: int, encoding: str, read: Callable[[int, int], bytes] = os.read
+) -> Iterator[list[str]]:
     """Whatever whole lines have come, without waiting for more. Overlong lines are cut short."""
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
     rest = ""
@@ -46,20 +48,38 @@ class Reader(NamedTuple):
 
     @classmethod
     def of(
-        cls, lines: Sequence[str], wanted: str | None, decimal: str | None, time: str | bool, time_format: str | None
+        cls,
+        lines: Sequence[str],
+        wanted: str | None,
+        decimal: str | None,
+        time: str | bool,
+        time_format: str | None,
     ) -> tuple["Reader", list[str]]:
-        """A reader for lines like these, and its remarks. `time` names a column, or is whether to seek one."""
+        """A reader for lines like these, and its remarks.
+
+        `time` is the name of the time column, or whether to look for one.
+        """
         layout = sniff(lines, decimal)
-        names, records = layout.names, (split(line, layout.separator) for line in lines[layout.start :])
+        names, records = (
+            layout.names,
+            (split(line, layout.separator) for line in lines[layout.start :]),
+        )
         table = list(zip(*(r[: len(names)] for r in records if len(r) >= len(names)), strict=True))
         if not table:
             raise ValueError("it holds no rows of numbers")
         clock = columns.named(time, names) if isinstance(time, str) else None
         if time is True:
-            dated = (sum(map(cells.looks_like_time, column[:5])) > len(column[:5]) / 2 for column in table)
+            dated = (
+                sum(map(cells.looks_like_time, column[:5])) > len(column[:5]) / 2
+                for column in table
+            )
             clock = next((index for index, found in enumerate(dated) if found), None)
-        values = np.array([[cells.number(cell, layout.decimal) for cell in column] for column in table]).T
-        filled = np.array([sum(c.strip().lower() not in cells.MISSING for c in column) for column in table])
+        values = np.array(
+            [[cells.number(cell, layout.decimal) for cell in column] for column in table]
+        ).T
+        filled = np.array(
+            [sum(c.strip().lower() not in cells.MISSING for c in column) for column in table]
+        )
         if clock is not None:
             values[:, clock] = math.nan
             time_format = time_format or cells.time_format(table[clock])
@@ -67,21 +87,31 @@ class Reader(NamedTuple):
         if clock is not None:
             remarks = [each for each in remarks if repr(names[clock]) not in each]
         preamble = [line for line in lines[: layout.start] if line.strip()]
-        return cls(layout.separator, layout.decimal, names, used, clock, time_format or "", preamble), remarks
+        return cls(
+            layout.separator, layout.decimal, names, used, clock, time_format or "", preamble
+        ), remarks
 
     def read(self, lines: Sequence[str]) -> Rows:
         skip, width, blank = set(self.preamble), len(self.names), f" \t{self.separator}\ufeff"
-        index = [at for at, line in enumerate(lines) if line.strip(blank) and not is_remark(line) and line not in skip]
+        index = [
+            at
+            for at, line in enumerate(lines)
+            if line.strip(blank) and not is_remark(line) and line not in skip
+        ]
         records, faults = [split(lines[at], self.separator) for at in index], {}
         for row, record in enumerate(records):
             if len(record) != width:
-                if any(cell.strip() for cell in record[width:]) or len(record) < width - (not self.names[-1]):
+                if any(cell.strip() for cell in record[width:]) or len(record) < width - (
+                    not self.names[-1]
+                ):
                     faults[row] = f"it has {len(record)} cells, not {width}"
                 records[row] = (record + [""] * width)[:width]
         number, decimal = cells.number, self.decimal
         columns = [[number(record[at], decimal) for record in records] for at in self.used]
         if self.clock is not None:
-            columns.append(cells.seconds([r[self.clock] for r in records], self.time_format, decimal).tolist())
+            columns.append(
+                cells.seconds([r[self.clock] for r in records], self.time_format, decimal).tolist()
+            )
         table = np.array(columns).T.copy()
         for row, column in np.argwhere(np.isnan(table)).tolist():
             at = [*self.used, self.clock][column] or 0

@@ -210,7 +210,9 @@ def weigh(
 
 
 @kernel
-def _attend(field: Any, frame: Any, x: Any, level: Any, score: Any, slopes: bool, first: int, last: int) -> None:
+def _attend(
+    field: Any, frame: Any, x: Any, level: Any, score: Any, slopes: bool, first: int, last: int
+) -> None:
     work, active = workspace(field[1], x.shape[1]), np.ones(GROUP, np.bool_)
     unused = np.empty((GROUP, x.shape[1]))
     for start in range(first, last, GROUP):

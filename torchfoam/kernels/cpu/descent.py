@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba.extending import overload
 from torch import Tensor
 
 from .. import fields as f
@@ -14,7 +13,7 @@ from . import dents, stencil
 from .dents import GROUP
 from .lanes import hold, pointer
 from .lattice import views
-from .launch import INLINE, each_row, kernel
+from .launch import each_row, implements, kernel
 from .stencil import BLOCK, wrapped
 
 
@@ -22,7 +21,7 @@ def _workspace(field: Any, dim: Any) -> Any:
     """The scratch arrays that `_climb` needs."""
 
 
-@overload(_workspace, jit_options=INLINE, strict=False)
+@implements(_workspace)
 def _workspace_for(field: Any, dim: Any) -> Any:
     if len(field) == 2:
         return lambda field, dim: stencil.workspace(dim + 1)
@@ -33,7 +32,7 @@ def _climb(*arguments: Any) -> Any:
     """The log height and the score at the active rows of a group."""
 
 
-@overload(_climb, jit_options=INLINE, strict=False)
+@implements(_climb)
 def _climb_on(
     field: Any, frame: Any, x: Any, active: Any, level: Any, score: Any, work: Any
 ) -> Any:
@@ -56,7 +55,9 @@ def _climb_on(
                 continue
             value = 0.0
             if places[dim * BLOCK + row] >= 0:
-                value = stencil.spline_and_slope(data, strides, places, row, factors, out, row * dim)
+                value = stencil.spline_and_slope(
+                    data, strides, places, row, factors, out, row * dim
+                )
             live = value * gain > f.FLOOR
             pointer(level)[row] = math.log(value * gain) if live else -math.inf
             for a in range(dim):
@@ -66,7 +67,9 @@ def _climb_on(
 
 
 @kernel
-def _climb_rows(field: Any, frame: Any, x: Any, level: Any, score: Any, first: int, last: int) -> None:
+def _climb_rows(
+    field: Any, frame: Any, x: Any, level: Any, score: Any, first: int, last: int
+) -> None:
     work, active = _workspace(field, x.shape[1]), np.ones(GROUP, np.bool_)
     for start in range(first, last, GROUP):
         rows = slice(start, min(start + GROUP, last))
@@ -77,7 +80,7 @@ def _dim(field: Any, x: Any) -> Any:
     """The dimension, as a constant where the field's type tells it."""
 
 
-@overload(_dim, jit_options=INLINE, strict=False)
+@implements(_dim)
 def _dim_of(field: Any, x: Any) -> Any:
     return (lambda field, x: field[0].ndim) if len(field) == 2 else lambda field, x: x.shape[1]
 

@@ -11,9 +11,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, register_model
 
-from .launch import INLINE, inline
+from .launch import implements, inline, intrinsic
 
 _DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
 
@@ -83,7 +83,7 @@ def _reduction(emit: Callable[..., Any]) -> Any:
 def _operator(symbol: Callable[..., Any], name: str) -> None:
     apply = _lanewise(_arithmetic(name))
 
-    @overload(symbol, jit_options=INLINE, strict=False)
+    @implements(symbol)
     def _(a: Any, b: Any) -> Any:
         if isinstance(a, Lanes) or isinstance(b, Lanes):
             return lambda a, b: apply(a, b)

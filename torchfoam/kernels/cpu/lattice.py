@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from numba import types
-from numba.extending import overload
 from torch import Tensor
 
 from ..fields import SCALE, Lattice
 from . import stencil
 from .lanes import hold, lane, load, maximum, minimum, pointer, store, total, zeros
-from .launch import INLINE, each_row, kernel, share, threads_for
+from .launch import each_row, implements, kernel, share, threads_for
 from .stencil import BLOCK
 
 _WIDE, _SIXTEEN = (0,) * 32, (0,) * 16
@@ -32,7 +31,7 @@ def _of_row(weight: Any, row: Any) -> Any:
     """A row's weight, from one number for all rows or an array."""
 
 
-@overload(_of_row, jit_options=INLINE, strict=False)
+@implements(_of_row)
 def _of_row_from(weight: Any, row: Any) -> Any:
     if isinstance(weight, types.Array):
         return lambda weight, row: pointer(weight)[row]
@@ -41,7 +40,16 @@ def _of_row_from(weight: Any, row: Any) -> Any:
 
 @kernel
 def _splat(
-    values: Any, pitch: int, frame: Any, tables: Any, width: Any, x: Any, weight: Any, margin: int, first: int, last: int
+    values: Any,
+    pitch: int,
+    frame: Any,
+    tables: Any,
+    width: Any,
+    x: Any,
+    weight: Any,
+    margin: int,
+    first: int,
+    last: int,
 ) -> int:
     """Neighbouring stencils start `pitch` numbers apart."""
     data, rows, axes, shape = pointer(values), pointer(x), pointer(frame), values.shape
@@ -99,7 +107,15 @@ def splat_row(lattice: Lattice, row: list[float], weight: float, margin: int) ->
 
 @kernel
 def _gather(
-    values: Any, frame: Any, gain: float, x: Any, value: Any, gradient: Any, hessian: Any, first: int, last: int
+    values: Any,
+    frame: Any,
+    gain: float,
+    x: Any,
+    value: Any,
+    gradient: Any,
+    hessian: Any,
+    first: int,
+    last: int,
 ) -> None:
     data, rows, axes = pointer(values), pointer(x), pointer(frame)
     shape, strides, dim = values.shape, values.strides, values.ndim

@@ -10,19 +10,26 @@ import ctypes
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-import numba
+import numba.extending
 import torch
 
 from ... import FIRST_PROCESS
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
-INLINE: dict[str, Any] = OPTIONS | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+INLINE: Any = OPTIONS | {
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 
 kernel: Callable[..., Any] = numba.njit(nogil=True, cache=True, no_cfunc_wrapper=True, **OPTIONS)
 inline: Callable[..., Any] = numba.njit(**INLINE)
+intrinsic: Any = numba.extending.intrinsic
+#: Gives a function a body that is chosen, when compiling, by the types of its arguments.
+implements: Any = partial(numba.extending.overload, jit_options=INLINE, strict=False)
 
 _WORTH_A_THREAD = 50_000  # nanoseconds
 

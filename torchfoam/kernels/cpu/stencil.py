@@ -7,12 +7,11 @@ Numba unrolls. Each recursive function is a documented name and the overload tha
 from typing import Any
 
 import numpy as np
-from numba.extending import overload
 
 from ..fields import LOW, ORIGIN, PERIOD, SCALE
 from ..spline import DERIVATIVES
 from .lanes import lane, load, pointer, store, total
-from .launch import INLINE, inline
+from .launch import implements, inline
 
 #: Rows are located this many at a time, in loops that vectorise.
 BLOCK = 128
@@ -61,7 +60,7 @@ def polynomials(*arguments: Any) -> Any:
     """
 
 
-@overload(polynomials, jit_options=INLINE, strict=False)
+@implements(polynomials)
 def _polynomials(tables: Any, axes: Any, step: Any, a: Any, b: Any, width: Any) -> Any:
     def more(tables: Any, axes: Any, step: Any, a: Any, b: Any, width: Any) -> Any:
         axis, w = len(axes) - 1, len(width)
@@ -82,7 +81,7 @@ def weights(*arguments: Any) -> Any:
     """The stencil along each axis, for a row that `locate` has placed."""
 
 
-@overload(weights, jit_options=INLINE, strict=False)
+@implements(weights)
 def _weights(tables: Any, work: Any, row: Any) -> Any:
     def more(tables: Any, work: Any, row: Any) -> Any:
         first = _evaluate(tables[0], work[row])
@@ -95,7 +94,7 @@ def add(*arguments: Any) -> Any:
     """Add `scale` times the outer product of the stencils."""
 
 
-@overload(add, jit_options=INLINE, strict=False)
+@implements(add)
 def _add(data: Any, at: Any, strides: Any, stencils: Any, scale: Any, width: Any) -> Any:
     def line(data: Any, at: Any, strides: Any, stencils: Any, scale: Any, width: Any) -> None:
         store(data, at, stencils[0] * scale + load(data, at, width))
@@ -113,7 +112,7 @@ def _contract(*arguments: Any) -> Any:
     """Sum the nodes under the stencils of all axes but the last."""
 
 
-@overload(_contract, jit_options=INLINE, strict=False)
+@implements(_contract)
 def _contract_from(data: Any, at: Any, strides: Any, stencils: Any) -> Any:
     def block(data: Any, at: Any, strides: Any, stencils: Any) -> Any:
         result = _contract(data, at, strides[1:], stencils[1:]) * lane(stencils[0], 0)
@@ -137,7 +136,7 @@ def _slopes(*arguments: Any) -> Any:
     """`_contract`, and then the same differentiated along each of those axes, in one pass."""
 
 
-@overload(_slopes, jit_options=INLINE, strict=False)
+@implements(_slopes)
 def _slopes_from(data: Any, at: Any, strides: Any, stencils: Any, derived: Any) -> Any:
     def block(data: Any, at: Any, strides: Any, stencils: Any, derived: Any) -> Any:
         inner = _slopes(data, at, strides[1:], stencils[1:], derived[1:])
@@ -159,7 +158,7 @@ def times(*arguments: Any) -> Any:
     """Each item times a number."""
 
 
-@overload(times, jit_options=INLINE, strict=False)
+@implements(times)
 def _times(items: Any, factor: Any) -> Any:
     if len(items) == 1:
         return lambda items, factor: (items[0] * factor,)
@@ -170,7 +169,7 @@ def _plus(*arguments: Any) -> Any:
     """The sums of two tuples, item by item."""
 
 
-@overload(_plus, jit_options=INLINE, strict=False)
+@implements(_plus)
 def _plus_from(a: Any, b: Any) -> Any:
     if len(a) == 1:
         return lambda a, b: (a[0] + b[0],)
