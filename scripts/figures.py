@@ -122,8 +122,8 @@ def compare_storages(found: Findings) -> None:
     apart, match = torch.cdist(b.position[:10], a.position).min(1)
     error = (a.depth[match] - b.depth[:10]).abs().max() / b.depth[0]
     print(
-        f"The ten deepest phrases on a grid of {list(grid.grid.shape)} lie within "
-        f"{apart.max() / paper.BANDWIDTH:.2%} of a bandwidth of PointFoam's, and {error:.2%} in depth"
+        f"The ten deepest phrases on a {list(grid.grid.shape)} grid lie within "
+        f"{apart.max() / paper.BANDWIDTH:.2%} of a bandwidth of PointFoam's; depths, {error:.2%}"
     )
     if apart.max() > 0.02 * paper.BANDWIDTH or error > 0.005:
         raise SystemExit("the storages disagree")

@@ -34,7 +34,7 @@ class Sample(NamedTuple):
 
     rows: np.ndarray
     weight: np.ndarray
-    count: np.ndarray  #: the independent observations behind each
+    observations: np.ndarray  #: the independent ones behind each row
     part: float  #: of the table's rows
     counted: bool  #: whether the table's weights are numbers of observations
 
@@ -53,7 +53,7 @@ class Sample(NamedTuple):
         return cls(rows, weights, weights if counted else weights**0, len(index) / len(x), counted)
 
     def learned(self, foam: Foam) -> Foam:
-        return foam.learn(self.rows, weight=self.weight, count=self.count)
+        return foam.learn(self.rows, weight=self.weight, count=self.observations)
 
 
 class _Trial(NamedTuple):
@@ -91,7 +91,8 @@ def choose_bandwidth(
     flat = scales.unwrapped(sample.rows, periodic)
     keep = scales.ordinary(flat)
     keep = keep if keep.any() else ~keep
-    flat, sample = flat[keep], Sample(*(each[keep] for each in sample[:3]), *sample[3:])
+    rows, weight, observations = (each[keep] for each in sample[:3])
+    flat, sample = flat[keep], sample._replace(rows=rows, weight=weight, observations=observations)
     unit = scales.spread(flat, sample.weight)
     varies = unit > 0
     least = np.where(varies, 0.6 * scales.resolution(flat, sample.weight), 1.0)
@@ -111,11 +112,11 @@ def choose_bandwidth(
     foam = sample.learned(foam_for(sample.rows, first.width, periodic))
     landscape = Landscape(foam.storage, 1 / foam.effective_rows, _SEEDS)
     kept, owner = landscape.cut(significance_for(foam.dim), None)
-    rows = torch.from_numpy(sample.rows[:: 1 + len(sample.rows) // 1000].copy())
-    labels = owner[landscape.minimum_of(rows)]
+    some = torch.from_numpy(sample.rows[:: 1 + len(sample.rows) // 1000].copy())
+    labels = owner[landscape.minimum_of(some)]
     if (labels < 0).all():
         return first.width
-    offset = foam.storage.space.offset(landscape.minima[kept[labels]], rows)[labels >= 0]
+    offset = foam.storage.space.offset(landscape.minima[kept[labels]], some)[labels >= 0]
     within = offset.abs().quantile(0.7, 0).numpy()
     low, high = np.quantile(within[varies], [0.05, 0.95])
     if within[varies].min() < 0.01 or high < 1.3 * low:
@@ -128,7 +129,7 @@ def _sweep(sample: Sample, width: np.ndarray, limits: Any, periodic: Periodic) -
     """Try ever smaller bandwidths, until nearly all the minima are noise."""
     rows, dim = sample.rows.shape
     step = 2 ** (-1 / 4 if dim <= 3 else -1 / 6 if dim <= 16 else -1 / 8)
-    limit = max(5, min(sample.count.sum() / 5, _SEEDS / 2 if dim > 3 else math.inf))
+    limit = max(5, min(sample.observations.sum() / 5, _SEEDS / 2 if dim > 3 else math.inf))
     trials: list[_Trial] = []
     for number in range(round(-11 / math.log2(step))):
         tried = np.clip(width * step**number, *limits)

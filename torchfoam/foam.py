@@ -183,8 +183,8 @@ class Foam(nn.Module):
         if not isinstance(other, Foam) or type(other.storage) is not type(self.storage):
             raise TypeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
         self._require(other.storage.settings(), "cannot merge a foam")
-        first, second = sorted([self, other], key=id)  # one order of locking, for any two threads
-        with first._lock, second._lock:
+        first, second = sorted([self._lock, other._lock], key=id)  # one order for all threads
+        with first, second:
             source, batch = other.storage, other._clock
             unit = batch.mass / source.total if source.total else 0.0
 

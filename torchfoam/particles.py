@@ -41,6 +41,7 @@ def flow(
     0.368
     """
     times, noise = _times(t), non_negative(noise, "noise")
+    force: Field
     if isinstance(potential, Foam):
         space = potential.storage.space
         rows, shape = space.rows(x)

@@ -92,11 +92,12 @@ def _landscape(
     else:
         draws = _draws(foam, 1000)
         basins = foam.classify(draws, cut[0], count=cut[1]).cpu().numpy()
-        ax.scatter(*draws[:, view.columns].T, s=6, c=colormaps["tab20"](basins % 20), alpha=0.6)
-    ax.scatter(*marks.T, s=30, **_MARK)
+        x, y = draws[:, view.columns].T
+        ax.scatter(x, y, s=6, c=colormaps["tab20"](basins % 20), alpha=0.6)
+    ax.scatter(marks[:, 0], marks[:, 1], s=30, **_MARK)
     for number, mark in zip(ids[:40], marks, strict=False):
         ax.annotate(str(number), tuple(mark), xytext=(4, 4), textcoords="offset points", fontsize=8)
-    setters = [(ax.set_xlabel, ax.set_xlim), (ax.set_ylabel, ax.set_ylim)]
+    setters: Any = [(ax.set_xlabel, ax.set_xlim), (ax.set_ylabel, ax.set_ylim)]
     for column, ends, (label, limit) in zip(view.columns, view.ranges, setters, strict=False):
         label(names[column] if names else f"x{column}", parse_math=False)
         limit(*ends)
@@ -140,7 +141,7 @@ def history(t: Any, x: Any, potentials: Any, ax: Axes, *, stimulus: Any = None) 
     )
     ax.figure.colorbar(image, ax=ax, label="V")
     if stimulus is not None:
-        ax.scatter(*map(_host, stimulus), s=2, color="darkorange", linewidths=0)
+        ax.scatter(_host(stimulus[0]), _host(stimulus[1]), s=2, color="darkorange", linewidths=0)
     ax.set(xlabel="time", ylabel="x", ylim=(_host(x).min(), _host(x).max()))
     return ax
 

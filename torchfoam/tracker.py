@@ -145,7 +145,7 @@ class Tracker(nn.Module):
         if gate and gate.turned_away > foam.effective_rows:
             foam.forget()  # the stream has moved for good, to where this grid cannot follow
             gate.turned_away = 0
-        options = foam.options() | {"device": foam.device, "dtype": torch.float64}
+        options: dict[str, Any] = foam.options() | {"device": foam.device, "dtype": torch.float64}
         if isinstance(foam, PointFoam) and foam.dim <= 3:
             options["capacity"] = min(foam.capacity, 400 * foam.dim**2)
         judge = (GridFoam if gate else PointFoam)(**options).merge(foam)

@@ -26,11 +26,12 @@ class Table(NamedTuple):
 def read_table(path: Path, wanted: str | None, decimal: str | None, encoding: str) -> Table:
     with path.open("rb") as file:
         magic = file.read(6)
+    remarks: list[str] = []
     try:
         if magic.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
-            frame, remarks = pd.read_parquet(path), []
+            frame = pd.read_parquet(path)
         elif magic == b"\x93NUMPY" or path.suffix.lower() == ".npy":
-            frame, remarks = _from_array(np.load(path, mmap_mode="r")), []
+            frame = _from_array(np.load(path, mmap_mode="r"))
         elif magic.startswith((b"PK\3\4", b"\x1f\x8b", b"\xd0\xcf")):
             raise ValueError("it is a workbook or an archive; save it as CSV, TSV, Parquet or .npy")
         else:
@@ -93,7 +94,7 @@ def _numbers(frame: pd.DataFrame, wanted: str | None, decimal: str, remarks: lis
     values[summary] = np.nan
     used, left_out = columns.choose(names, values, filled, wanted)
     values = values[:, used]
-    usable = np.isfinite(values).all(1)
+    usable = np.asarray(np.isfinite(values).all(1))
     if not usable.any():
         raise ValueError(f"no row has a number in each of {', '.join(names[at] for at in used)}")
     skipped = np.flatnonzero(~usable)

@@ -18,14 +18,17 @@ import torch
 
 from ... import FIRST_PROCESS
 
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
+}
 INLINE: Any = OPTIONS | {
     "forceinline": True,
     "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
 }
 
-kernel: Callable[..., Any] = numba.njit(nogil=True, cache=True, no_cfunc_wrapper=True, **OPTIONS)
+kernel: Callable[..., Any] = numba.njit(nogil=True, cache=True, **OPTIONS)
 inline: Callable[..., Any] = numba.njit(**INLINE)
 intrinsic: Any = numba.extending.intrinsic
 #: Gives a function a body that is chosen, when compiling, by the types of its arguments.
