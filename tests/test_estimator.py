@@ -116,3 +116,11 @@ def test_tensors_weights_and_batches(rng, device):
 def test_scikit_learns_checks():
     results = check_estimator(FoamClustering(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40
+
+
+def test_repeated_rows(rng):
+    x = groups(rng, [[10, 10], [30, 10], [10, 30]])[0]
+    assert len(FoamClustering().fit(np.r_[np.zeros((300, 2)), x]).shares_) == 4
+    assert len(FoamClustering().fit(np.repeat(rng.normal(size=(5, 2)), 100, 0)).shares_) == 5
+    for weight in (np.full(600, 20), rng.integers(10, 50, 600)):
+        assert len(FoamClustering().fit(x.round(1), sample_weight=weight).shares_) == 3

@@ -102,6 +102,12 @@ def test_the_rest_of_the_definition(rng, backend):
     assert torch.equal(labels, exact.classify(rows, 3))
 
 
+@pytest.mark.parametrize("kind", [GridFoam, PointFoam])
+def test_the_definition_in_inference_mode(kind):
+    with kernels.use("reference"), torch.inference_mode():
+        near(kind(1, 1.0).learn([0.0, 1.0]).recall([3.0, -2.0]).position, 0.5, 1e-3)
+
+
 @pytest.mark.parametrize("count", range(2, 10))
 def test_fewer_rows_than_pieces_of_work(rng, count, threads):
     foam = PointFoam(8, 3.0).learn(rng.normal(size=(6000, 8)))

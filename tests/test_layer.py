@@ -100,6 +100,14 @@ def test_bad_rows_and_padding(make, device, output):
     same_state(layer.foam, twin.foam)
 
 
+def test_a_finite_spike_does_not_stop_a_grid():
+    layer = FoamLayer(GridFoam(2, 0.5))
+    layer(torch.tensor([[0, 0], [1, 1], [65504, -65504]]).half())
+    assert (layer.foam.mass, layer.skipped) == (2, 1)
+    with pytest.raises(ValueError, match="PointFoam"):
+        layer(torch.full((3, 2), 65504.0))
+
+
 def test_a_parents_state_dict_loads_into_a_fresh_one(make, device):
     model, fresh, file = build(make), build(make, learned=False), io.BytesIO()
     x = torch.randn(9, 2, device=device) * 30

@@ -172,3 +172,12 @@ def test_recognising_and_learning_on(tmp_path):
     found = memory.learn(Recording.of(np.r_[odd, rest, parts[0]], RATE, "second")).findings()
     assert found.phrases[0].sources == ["first"] * 3 + ["second"]
     assert all(each.familiar for each in memory.recognise(Recording.of(odd, RATE)).phrases)
+
+
+@pytest.mark.parametrize("seconds", [0.4, 1.0])
+def test_soft_legato_notes_are_not_echoes(seconds):
+    t = np.arange(round(12 * seconds * RATE)) / RATE
+    which = (t / seconds).astype(int) % 4
+    pitches = np.array([hz(name) for name in ("A4", "B4", "G4", "E4")])
+    found = heard(tone(lambda _: pitches[which], 12 * seconds) * np.where(which, 0.25, 1))
+    assert (found.phrases[0].notes, len(found.phrases[0].times)) == (["A4", "B4", "G4", "E4"], 3)

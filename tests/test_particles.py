@@ -69,6 +69,10 @@ def test_noise_on_a_foam(make, rng):
     )
 
 
+def test_a_long_way_does_not_loosen_the_end():
+    near(flow(bowl, torch.tensor([1000.0]), [0, 20])[-1], 1000 * math.exp(-20), 2e-6)
+
+
 def test_bad_flows():
     assert flow(bowl, torch.zeros(0, 2), [0, 1]).shape == (2, 0, 2)
     with pytest.raises(ValueError, match="increasing"):

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import oracle
@@ -108,3 +109,13 @@ def test_a_kill_while_saving(tmp_path):
     code += "torchfoam.PointFoam(1, 1).save('a.foam')"
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGKILL
     assert torchfoam.load(tmp_path / "a.foam").mass == 1
+
+
+@pytest.mark.parametrize("kind", [GridFoam, PointFoam])
+def test_a_foam_sent_to_another_process_is_a_copy(kind):
+    foam = kind(1, 1.0).learn([0.0, 9.0])
+    before = foam.state_dict()
+    with torch.inference_mode():
+        received = ForkingPickler.loads(ForkingPickler.dumps(foam))
+    assert received.learn([5.0]).mass == 3
+    same_state(foam, before)

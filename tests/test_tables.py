@@ -40,6 +40,8 @@ FORMS = {
         "{a};{b}", "a;b\n", style=lambda v: grouped(v).translate({44: 46, 46: 44})
     ),
     "minus signs": text(style=lambda value: str(value).replace("-", "−")),
+    "trailing minus": text(style=lambda value: f"{abs(value)}{'-' * int(value < 0)}"),
+    "a title just above": text(head="Survey of May 2026, second run\na,b\n"),
     "byte-order mark and CRLF": "\ufeff" + text().replace("\n", "\r\n"),
     "carriage returns": text().replace("\n", "\r"),
     "title": text(head="Survey of 2026, second run\n\na,b\n"),
@@ -111,6 +113,17 @@ def test_a_bad_cell_loses_its_row_and_not_its_column(saved, cell, row):
     near(table.values, np.delete(VALUES, row, 0), 1e-9)
     assert np.flatnonzero(~table.usable).tolist() == [row]
     assert f"row {row + 1}" in table.remarks[0]
+
+
+@pytest.mark.parametrize("first", ["n/a,n/a", "broken,line", "oops"])
+def test_rows_line_up_when_the_first_is_bad(saved, first):
+    table = whole(saved(text(head=f"a,b\n{first}\n")))
+    assert (table.names, table.usable.tolist()) == (["a", "b"], [False] + [True] * 30)
+
+
+def test_line_breaks_within_cells(saved):
+    table = whole(saved(text('"one\ntwo",{a},{b}', 'Title\n"long\nname",a,b\n')))
+    near(table.values, VALUES, 1e-9)
 
 
 def test_what_is_left_out_is_said(saved):

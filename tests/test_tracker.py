@@ -132,3 +132,23 @@ def test_a_constant_stream_and_bad_input(make):
     assert tracker.step([9.0]).novel.all()
     with pytest.raises(ValueError, match="false_alarm"):
         tracking(make, 1, false_alarm=0)
+
+
+def test_a_foam_that_has_learned_already(make, rng):
+    x = rng.normal(size=(600, 2))
+    x[::100] = 30
+    novel = Tracker(make(2, 1.0).learn(rng.normal(size=(5000, 2)))).step(x).novel
+    assert novel[::100].all()
+    assert novel.sum() < 25
+
+
+@pytest.mark.parametrize("bounds", [None, [(-5, 5)] * 2])
+def test_rows_that_a_grid_cannot_reach_stay_novel(rng, recwarn, bounds):
+    far = rng.random(3000) < 0.5
+    far[:100] = False
+    tracker = Tracker(torchfoam.GridFoam(2, 1.0, forgetting=0.002, bounds=bounds))
+    step = tracker.step(rng.normal(size=(3000, 2)) + 3000 * far[:, None])
+    assert story(step.events) == [("born", 0, None)]
+    assert step.novel[far].all()
+    assert (step.state[~far] == 0).double().mean() > 0.95
+    assert bounds or "PointFoam" in str(recwarn.pop().message)

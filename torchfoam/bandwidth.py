@@ -36,7 +36,7 @@ class Sample(NamedTuple):
     weight: np.ndarray
     observations: np.ndarray  #: the independent ones behind each row
     part: float  #: of the table's rows
-    counted: bool  #: whether the table's weights are numbers of observations
+    unit: float  #: the weight of one observation; infinite if weights are not counts
 
     @classmethod
     def of(cls, x: Tensor, weight: Tensor | None = None) -> "Sample":
@@ -46,11 +46,14 @@ class Sample(NamedTuple):
             index = np.random.default_rng(0).choice(len(x), size, replace=False, shuffle=False)
         rows, which = np.unique(x[index].double().cpu().numpy(), axis=0, return_inverse=True)
         weights = np.bincount(which, None if weight is None else weight[index].cpu().numpy()) * 1.0
-        # Rounded rows coincide by chance. Rows that agree to the last digit are copies of one.
+        # Where every row comes many times, they are copies, and only the excess is evidence. Rows
+        # of rounded numbers also coincide by chance, so there the rarest rows tell.
         levels = (np.diff(np.sort(rows, 0), axis=0) != 0).sum(0) < 3
         rounded = (levels | (scales.resolution(rows, weights) > 0)).all()
-        counted = bool(rounded and (weights == weights.round()).all())
-        return cls(rows, weights, weights if counted else weights**0, len(index) / len(x), counted)
+        counts = weights if (whole := (weights == weights.round()).all()) else np.bincount(which)
+        copies = float(np.quantile(counts, 0.1 if rounded else 0.5)) if len(rows) > 20 else 1.0
+        observations = np.maximum(counts / copies, 1)
+        return cls(rows, weights, observations, len(index) / len(x), copies if whole else math.inf)
 
     def learned(self, foam: Foam) -> Foam:
         return foam.learn(self.rows, weight=self.weight, count=self.observations)
@@ -134,8 +137,6 @@ def _sweep(sample: Sample, width: np.ndarray, limits: Any, periodic: Periodic) -
     for number in range(round(-11 / math.log2(step))):
         tried = np.clip(width * step**number, *limits)
         if trials and (tried == trials[-1].width).all():
-            if (tried <= limits[0]).all():  # it cannot get finer, so this count is final
-                return trials + trials[-1:] * _LASTING
             continue
         foam = sample.learned(foam_for(sample.rows, tried, periodic))
         landscape = Landscape(foam.storage, 1 / foam.effective_rows, _SEEDS)

@@ -69,13 +69,16 @@ def weigh(
     weight = weight * exposure(k, dt)
     if k and n > 1:
         if isinstance(span, float):
-            age = torch.arange(n - 1, -1, -1, dtype=torch.float64, device=rows.device) * span
+            age = torch.arange(n - 1, -1, -1, dtype=torch.float64, device=rows.device).mul_(span)
         else:  # summed from the end, so that a long past does not round the recent ages
             age = torch.cat([span[1:].flip(0).cumsum(0).flip(0), span.new_zeros(1)])
-        weight = weight * age.mul_(-k).clamp_min_(-700).exp_()
+        weight = age.mul_(-k).clamp_min_(-700).exp_().mul_(weight)
     mass = weight * n if isinstance(weight, float) else float(weight.sum())
     if not mass:
         return weight, Clock(elapsed)
-    squares = (weight / mass) ** 2 / count
-    noise = squares * n if isinstance(squares, float) else float(squares.sum())
+    if isinstance(weight, Tensor) and isinstance(count, float) and 1e-100 < mass < 1e100:
+        noise = float(weight @ weight) / mass**2 / count  # with no array of squares
+    else:
+        squares = (weight / mass) ** 2 / count
+        noise = squares * n if isinstance(squares, float) else float(squares.sum())
     return weight, Clock(elapsed, mass, noise)

@@ -98,7 +98,7 @@ class FoamClustering(ClusterMixin, BaseEstimator):
         if weight is not None:
             rows, weight = x[weight > 0], weight[weight > 0]
         sample = Sample.of(rows, weight)
-        self._counted, self._swept = sample.counted, None
+        self._unit, self._swept = sample.unit, None
         if self.bandwidth is None:
             self.bandwidth_ = choose_bandwidth(sample, space.periodic, self.n_clusters)
             self._swept = sample.weight.sum()
@@ -115,7 +115,7 @@ class FoamClustering(ClusterMixin, BaseEstimator):
         return self._label(x)
 
     def _learn(self, foam: Foam, x: Tensor, weight: Tensor | None) -> Foam:
-        count = weight.clamp_min(1) if weight is not None and self._counted else 1.0
+        count = 1.0 if weight is None else (weight / self._unit).clamp_min(1)
         return foam.learn(x, weight=weight, count=count)
 
     def _label(self, x: Tensor) -> Self:

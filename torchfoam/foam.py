@@ -161,7 +161,7 @@ class Foam(nn.Module):
         def press(scale: float, keep: float, total: float) -> None:
             if isinstance(weight, float):
                 return storage.add(rows, weight * scale, box, keep, total)
-            scaled = weight * scale
+            scaled = weight if scale == 1 else weight * scale
             if scaled.min() > storage.faint * total:
                 return storage.add(rows, scaled, box, keep, total)
             bright = scaled > storage.faint * total
@@ -439,11 +439,12 @@ class Foam(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {key: value for key, value in super().__getstate__().items() if key != "_lock"}
-        return state | {"_landscape": None}
+        return state | {"_landscape": None, "_buffers": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"_lock": threading.RLock()})
         self.storage.move(self.storage.buffer.device)  # `torch.load` may have mapped it elsewhere
+        self._commit(self._clock, self._wide)
 
     def extra_repr(self) -> str:
         options = self.options()

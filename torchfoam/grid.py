@@ -22,6 +22,7 @@ from .storage import Box, Probes, Storage, random, tracked
 class Grid(Storage):
     name = "grid"
     keys = ("grid", "origin")
+    views = ("_lattice",)
     faint = FLOOR / 1000
 
     def __init__(self, space: Space, bounds: Sequence[Any] | None) -> None:
@@ -44,9 +45,6 @@ class Grid(Storage):
             self.frame = self.mesh.frame(window)
         self.buffer, self.window = values, window
         self._lattice = Lattice(values, self.frame, self.mesh.tables)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_lattice": replace(self._lattice, index=None)}
 
     def move(self, device: torch.device) -> None:
         super().move(device)

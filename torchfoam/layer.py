@@ -12,8 +12,10 @@ from .distributed import gather_rows, several_ranks
 from .foam import Foam
 from .gradients import with_value
 from .kernels import eager
+from .storage import TooLarge
 
 OUTPUTS = ("recall", "potential", "log_density")
+_SPIKE = 200  # bandwidths from the middle of the batch
 
 
 class FoamLayer(nn.Module):
@@ -85,11 +87,22 @@ class FoamLayer(nn.Module):
         rows = rows.detach() if present is None else rows.detach()[present]
         if self.sync and several_ranks():
             rows = gather_rows(self.foam, rows)
-        usable = self.foam.storage.space.usable(rows)
-        skipped = len(rows) - int(usable.sum())
-        self.foam.learn(rows[usable] if skipped else rows)
-        self.__dict__["skipped"] += skipped
+        self.__dict__["skipped"] += len(rows) - self._learn(rows)
         return result
+
+    def _learn(self, rows: Tensor) -> int:
+        """Learn all but the rows that have overflowed, and say how many that is."""
+        space = self.foam.storage.space
+        usable = space.usable(rows)
+        rows = rows if usable.all() else rows[usable]
+        try:
+            self.foam.learn(rows)
+        except TooLarge:  # a few spikes are passed over; a batch that is all too far is an error
+            near = (space.offset(rows.median(0).values, rows).abs() < _SPIKE).all(1)
+            if near.all() or 2 * near.sum() <= len(rows):
+                raise
+            self.foam.learn(rows := rows[near])
+        return len(rows)
 
     def _answer(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         """The output and its gradient, out of sight of checkpointing's hooks."""

@@ -65,22 +65,26 @@ def flow(
 
     from torchdiffeq import odeint
 
-    # The state is the way travelled, from time 0, so that offsets do not loosen the tolerance.
+    # The state is the way travelled, in float64 and from time 0. Its error is held relative to that
+    # way or to the position, whichever is less: so neither an offset nor a long way loosens it.
     elapsed = torch.tensor(times, dtype=torch.float64, device=start.device) - times[0]
-    options = {"norm": lambda error: error.abs().max(), "max_num_steps": MAX_STEPS}
+    origin, allowed = start.double(), torch.full_like(start, tolerance / 10)
+
+    def velocity(_: Tensor, way: Tensor) -> Tensor:
+        nonlocal allowed
+        position = origin + way * unit
+        allowed = tolerance * (0.1 + (position.detach() / unit).abs().minimum(way.detach().abs()))
+        return force(position.to(start.dtype)).double() / unit
+
+    options = {"norm": lambda error: (error / allowed).abs().max(), "max_num_steps": MAX_STEPS}
     try:
         travelled = odeint(
-            lambda _, way: force(start + way * unit).to(way.dtype) / unit,
-            torch.zeros_like(start),
-            elapsed,
-            rtol=tolerance,
-            atol=tolerance / 10,
-            options=options,
+            velocity, torch.zeros_like(origin), elapsed, rtol=0, atol=1, options=options
         )
     except AssertionError as error:
         cause = str(error).split(":")[0]
         raise ValueError(f"the flow diverged, or its force is not finite ({cause})") from None
-    return (start + travelled * unit).to(dtype)
+    return (origin + travelled * unit).to(dtype)
 
 
 def _times(t: Any) -> list[float]:

@@ -25,6 +25,7 @@ class Points(Storage):
 
     name = "dents"
     keys = ("dents",)
+    views = ("_room", "_dents")
     faint = 1e-200
     ripple = 1e-5
 
@@ -41,9 +42,6 @@ class Points(Storage):
         self.buffer = table
         self._room: Tensor | None = None
         self._dents = Dents(table, self.space.frame, 1.0, self._images)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_room": None, "_dents": replace(self._dents, index=None)}
 
     def move(self, device: torch.device) -> None:
         super().move(device)
@@ -93,17 +91,24 @@ class Points(Storage):
         self._room[start:stop] = dents
         self.buffer = self._dents.table = self._room[:stop]
 
-    def _merged(self, table: Tensor) -> Tensor:
+    def _merged(self, table: Tensor, within: float = 0.0) -> Tensor:
         """Fewer dents with the same mass, mean and total variance."""
         bright = table[:, -2] > FLOOR / 1000 * table[:, -2].sum()
         table = table if bright.all() else table[bright]
         centre, weight, spread = table[:, :-2], table[:, -2], table[:, -1]
         z = centre / self.space.bandwidth
-        cell = backend(z).partition(z, weight, self.capacity * 3 // 4, 0.0)
+        cell = backend(z).partition(
+            z, weight, self.capacity * 3 // 4 if not within else len(z), within
+        )
         mass, mean, offset = reference.cell_means(z, weight, cell, int(cell.max()) + 1)
         scatter = weight * (spread + offset.square().mean(1))
         spread = torch.zeros_like(mass).index_add_(0, cell, scatter) / mass
         return torch.column_stack([mean * self.space.bandwidth, mass, spread])
+
+    def coarsen(self, within: float) -> None:
+        """Merge the dents that lie within this many bandwidths of each other."""
+        if len(self.buffer):
+            self._hold(self._merged(self.buffer, within))
 
     def blur(self) -> float:
         weight, spread = self.buffer[:, -2], self.buffer[:, -1]

@@ -103,7 +103,8 @@ class Space:
         return self.frame[BANDWIDTH]
 
     def move(self, device: torch.device) -> None:
-        self.frame = self.frame.to(device)
+        with torch.inference_mode(False):  # autograd cannot use a tensor made in that mode
+            self.frame = self.frame.to(device, copy=True)
         self.device = self.frame.device
         self._simple = self.frame.is_cpu and not self.periodic
 

@@ -33,6 +33,7 @@ class Storage(ABC):
 
     name: str  #: of the foam's buffer
     keys: tuple[str, ...]  #: of its state
+    views: tuple[str, ...]  #: the attributes that refer to the buffer
     faint: float  #: a row with less than this part of the mass is not worth keeping
     ripple: float  #: a barrier below this part of the depth may be made by rounding
 
@@ -100,8 +101,14 @@ class Storage(ABC):
         return None
 
     def move(self, device: torch.device) -> None:
-        self.buffer = self.buffer.to(device)
-        self.space.move(device)
+        with torch.inference_mode(False):
+            self.buffer = self.buffer.to(device, copy=self.buffer.is_inference())
+            self.space.move(device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as multiprocessing would share the buffer but not `total`. `move` completes it."""
+        kept = {key: value for key, value in vars(self).items() if key not in self.views}
+        return kept | {"buffer": self.buffer.clone()}
 
     def climb(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The log height and the score at float64 rows."""

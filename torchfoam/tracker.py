@@ -97,14 +97,18 @@ class Tracker(nn.Module):
             events += self._review()
         while at < len(rows):
             part = slice(at, at + self._round.length - self._round.rows)
+            near = usable[part] & (
+                self._gate.near(rows[part].cpu().numpy()) if self._gate else True
+            )
             self._judge(rows[part], usable[part], level[part], state[part])
-            novel[part] = (level[part] < self._calibration.threshold) | ~usable[part]
+            novel[part] = (level[part] < self._calibration.threshold) | ~near
             state[part][novel[part]] = -1
             part = slice(at, at + self._round.until_review(state[part] < 0, self.false_alarm))
             self._learn(
                 rows[part], usable[part], *(t if isinstance(t, float) else t[part] for t in timing)
             )
-            self._round.note(rows[part], level[part], novel[part] & usable[part])
+            near = near[: part.stop - at]
+            self._round.note(rows[part], np.where(near, level[part], math.nan), novel[part] & near)
             at = part.stop
             state[at : at + self._round.length] = -1
             if self._round.due:
@@ -146,9 +150,9 @@ class Tracker(nn.Module):
             foam.forget()  # the stream has moved for good, to where this grid cannot follow
             gate.turned_away = 0
         options: dict[str, Any] = foam.options() | {"device": foam.device, "dtype": torch.float64}
-        if isinstance(foam, PointFoam) and foam.dim <= 3:
-            options["capacity"] = min(foam.capacity, 400 * foam.dim**2)
         judge = (GridFoam if gate else PointFoam)(**options).merge(foam)
+        if isinstance(judge, PointFoam) and foam.dim <= 3:
+            judge.storage.coarsen(0.7)
         landscape = judge.landscape()
         events = self._states.update(landscape, max(self.rows - 1, 0))
         self._calibration.update(np.concatenate([np.zeros(0), *last.levels]), max(self.rows, 1))
@@ -159,7 +163,16 @@ class Tracker(nn.Module):
             first = np.isin(self._states.of_minimum[basins], born)
             self._calibration.strike(self.rows - np.array(numbers)[first])
             self._calibration.update(np.zeros(0), self.rows)
-        length = int(np.clip(foam.effective_rows / 8, min(1 + self.rows // 2, _SHORTEST), _LONGEST))
+        length = int(np.clip(foam.effective_rows / 8, _SHORTEST, _LONGEST))
+        length = min(length, 1 + self.rows // 2)
+        if not self.rows and foam.effective_rows > 10 and len(landscape.minima):
+            # A foam that has learned already is calibrated on its own draws, to begin with.
+            draws = judge.sample(
+                round(2 / self.false_alarm) + 1000, torch.Generator().manual_seed(0)
+            )
+            self._calibration.threshold = float(
+                judge.storage.familiarity(draws).quantile(self.false_alarm / 2)
+            )
         early = last.rows < last.length and not born
         patience = min(1.5 * last.patience, _LONGEST) if early else _PATIENCE
         self._round = _Round(

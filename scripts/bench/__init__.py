@@ -1,6 +1,10 @@
-"""The jobs of `benchmark.py`, and what they share."""
+"""The jobs of `benchmark.py` and `accuracy.py`, and what they share."""
 
 import math
+import os
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -45,3 +49,32 @@ def voice(seconds: float, rate: int, seed: int) -> tuple[Any, Any]:
     phase = 2 * np.pi * np.cumsum(hz) / rate
     wave = sum(np.sin(k * phase) * level for k, level in enumerate([0.2, 0.3, 0.1, 0.05], 1))
     return (wave + 0.005 * rng.standard_normal(len(t))).astype(np.float32), hz
+
+
+def row(*cells: Any) -> None:
+    """Print a row of a Markdown table."""
+    texts = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("| " + " | ".join(texts) + " |", flush=True)
+
+
+def command(*arguments: Any) -> tuple[str, float, float]:
+    """Run a torchfoam command: its JSON output, its seconds and its peak memory in MiB."""
+    with tempfile.TemporaryDirectory() as folder:
+        line = [
+            sys.executable,
+            "-m",
+            "torchfoam",
+            *map(str, arguments),
+            "--json",
+            "--logdir",
+            folder,
+        ]
+        start = time.perf_counter()
+        with subprocess.Popen(
+            line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        ) as job:
+            output = job.stdout.read()
+            _, status, usage = os.wait4(job.pid, 0)
+    if status:
+        raise SystemExit(f"failed: {' '.join(line)}")
+    return output, time.perf_counter() - start, usage.ru_maxrss / 1024

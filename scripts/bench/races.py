@@ -16,7 +16,7 @@ from sklearn.metrics import adjusted_rand_score
 import torchfoam
 from torchfoam import GridFoam, PointFoam
 
-from . import blobs, show, timed, voice
+from . import blobs, row, show, timed, voice
 
 
 class Race(NamedTuple):
@@ -85,9 +85,7 @@ def learn(peer: str, dim: int, device: torch.device, seed: int) -> Race:
     def peers() -> Iterator[tuple[str, Callable[[], Any]]]:
         method = kdepy if peer == "KDEpy" else histogram
         for order in (3, 1):  # the coarsest grid that is accurate, for each way of reading it
-            for fineness in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 12)[
-                : 9 if dim > 2 else 13
-            ]:
+            for fineness in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10)[: 9 if dim > 2 else 13]:
                 sizes = ((high - low) * fineness).astype(int)
                 axes = [np.linspace(*axis) for axis in zip(low, high, sizes, strict=True)]
                 grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, dim)
@@ -185,11 +183,11 @@ def dents(dim: int, device: torch.device, seed: int) -> Race:
 def stream(device: torch.device, seed: int) -> Race:
     x, truth = blobs(5_000, 2, [1.0] * 5, 40, seed)
     tensors = list(torch.from_numpy(x).to(device)[:, None])
-    records = [dict(enumerate(row)) for row in x.tolist()]
+    records = [dict(enumerate(one)) for one in x.tolist()]
 
     def ours() -> Any:
         foam = GridFoam(2, 1.0, device=device)
-        return [foam.learn(row).recall(row).position for row in tensors]
+        return [foam.learn(one).recall(one).position for one in tensors]
 
     def dbstream(radius: float) -> Any:
         from river.cluster import DBSTREAM
@@ -291,4 +289,4 @@ def run(device: torch.device, only: str, seed: int) -> None:
         if finishers:
             time, peer, miss = min(finishers)
             cells[3:] = peer, show(time / race.calls), f"{miss:.1e}", f"{time / seconds:.1f}×"
-        print("| " + " | ".join(cells) + " |", flush=True)
+        row(*cells)

@@ -1,8 +1,6 @@
 """The calls that have no peer, from small inputs to large. A cliff shows as a jump along a row."""
 
 import resource
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +13,7 @@ import torch
 import torchfoam
 from torchfoam import FoamLayer, GridFoam, PointFoam, Tracker
 
-from . import blobs, show, timed, voice
+from . import blobs, command, row, show, timed, voice
 
 SIZES = (100, 10_000, 1_000_000, 10_000_000)
 Job = Callable[[torch.Tensor, Path], Callable[[], Any]]
@@ -79,7 +77,7 @@ def log(x: torch.Tensor, folder: Path) -> Any:
     return partial(torchfoam.board.log_foam, SummaryWriter(folder), fresh(GridFoam, x).learn(x), 0)
 
 
-def command(name: str, x: torch.Tensor, folder: Path) -> Any:
+def whole(name: str, x: torch.Tensor, folder: Path) -> Any:
     """A whole command, start-up included. For `music`, a row is 160 samples: one pitch frame."""
     if name == "music":
         from scipy.io import wavfile
@@ -87,19 +85,7 @@ def command(name: str, x: torch.Tensor, folder: Path) -> Any:
         wavfile.write(file := folder / "tune.wav", 16_000, voice(len(x) / 100, 16_000, 0)[0])
     else:
         np.savetxt(file := folder / "table.csv", x.cpu(), "%.5f", ",")
-    line = [
-        sys.executable,
-        "-m",
-        "torchfoam",
-        name,
-        file,
-        "--json",
-        "--logdir",
-        folder,
-        "--device",
-        str(x.device),
-    ]
-    return partial(subprocess.run, line, check=True, capture_output=True)
+    return partial(command, name, file, "--device", x.device)
 
 
 # The job, its dimension, and its largest number of rows.
@@ -134,9 +120,9 @@ JOBS: dict[str, tuple[Job, int, int]] = {
     "save and load, grid, 3-D": (partial(save, GridFoam), 3, 10**6),
     "save and load, points, 128-D": (partial(save, PointFoam), 128, 10**4),
     "board.log_foam, 2-D": (log, 2, 10**6),
-    "torchfoam cluster": (partial(command, "cluster"), 2, 10**6),
-    "torchfoam watch": (partial(command, "watch"), 2, 10**6),
-    "torchfoam music": (partial(command, "music"), 1, 10**4),
+    "torchfoam cluster": (partial(whole, "cluster"), 2, 10**6),
+    "torchfoam watch": (partial(whole, "watch"), 2, 10**6),
+    "torchfoam music": (partial(whole, "music"), 1, 10**4),
 }
 
 

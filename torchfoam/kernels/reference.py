@@ -81,7 +81,7 @@ def blur(values: Tensor, taps: Tensor) -> Tensor:
 
 def height(lattice: Lattice, x: Tensor) -> Tensor:
     """The lattice's height at each row."""
-    tables = BASIS.to(x.device).expand(x.shape[1], 4, 4)
+    tables = BASIS.to(x.device, copy=True).expand(x.shape[1], 4, 4)
     index, weights = _stencil(lattice.values, lattice.frame, wrap(x, lattice.frame), tables, 0)
     heights = (lattice.values.view(-1)[index] * weights).sum(1) * lattice.gain
     return torch.where(x.isnan().any(1), math.nan, heights)

@@ -113,7 +113,8 @@ def _without_ghosts(spans: list[Span], cents: np.ndarray, level: np.ndarray) -> 
     swing = [np.nanstd(cents[start + 1 : stop - 1]) for start, stop in spans]
     kept: list[int] = []
     for index, (start, stop) in enumerate(spans):
-        ghost = False
+        ghost, third = False, (stop - start) // 3
+        fading = level[start + third] > level[stop - third - 1] + 1 or stop - start < _BRIEF
         for other in [*kept[-1:], *range(index + 1, min(index + 2, len(spans)))]:
             first, last = spans[other]
             ratio = 2 ** (abs(pitch[index] - pitch[other]) / 1200)
@@ -121,12 +122,19 @@ def _without_ghosts(spans: list[Span], cents: np.ndarray, level: np.ndarray) -> 
             touching = max(first - stop, start - last) <= 10
             lesser = stop - start < min(_BRIEF, (last - first) / 1.5)
             faint = loud[index] < loud[other] - 12
-            wobble = (
-                abs(pitch[index] - pitch[other]) < min(4 * swing[other], 170) and swing[index] > 12
+            swung = abs(pitch[index] - pitch[other]) < min(4 * swing[other], 170)
+            brief = lesser and (related or faint or (swung and swing[index] > 12))
+            ghost |= touching and (brief or (related and faint and fading))
+        if (
+            fading
+            and kept
+            and start - spans[kept[-1]][1] < 50
+            and loud[index] < loud[kept[-1]] - 10
+        ):
+            struck = loud[index] > level[max(0, start - 10) : start + 1].mean() + 3
+            ghost |= not struck and any(
+                abs(pitch[index] - pitch[at]) < SAME_NOTE for at in kept[-8:]
             )
-            ghost |= touching and ((related and faint) or (lesser and (related or faint or wobble)))
-        if kept and start - spans[kept[-1]][1] < 50 and loud[index] < loud[kept[-1]] - 10:
-            ghost |= loud[index] < level[max(0, start - 10) : start + 1].mean() + 3
         if not ghost:
             kept.append(index)
     return [spans[index] for index in kept]

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Sequence
 
@@ -13,7 +14,7 @@ MISSING = {"", "na", "n/a", "nan", "null", "none", "-", "--", "?", ".", "#n/a"}
 _DRESS = str.maketrans({"−": "-"} | dict.fromkeys("$€£¥%"))
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{other} '’\xa0\u202f]\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?"
+        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{other} '’]\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?"
     )
     for mark, other in (".,", ",.")
 }
@@ -26,7 +27,8 @@ def number(cell: str, decimal: str) -> float:
             raise ValueError
         value = float(cell)
     except ValueError:
-        text = re.sub(r"^\((.*)\)$", r"-\1", cell.translate(_DRESS).strip())
+        text = unicodedata.normalize("NFKC", cell).translate(_DRESS).strip()
+        text = re.sub(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", text)  # as accountants write a minus
         if not (
             _NUMBER[decimal].fullmatch(text) and re.match(r"\D*\d", text.lower().split("e")[0])
         ):

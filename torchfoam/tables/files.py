@@ -55,10 +55,10 @@ def _from_text(
         lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), 300))
         if any(len(line) == MAX_LINE for line in lines):
             raise ValueError(f"it has a line of over {MAX_LINE:,} characters")
+        lines = _joined(lines)
         layout = sniff(lines, decimal)
         file.seek(0)
-        for _ in range(layout.start):
-            file.readline()
+        file.read(sum(map(len, lines[: layout.start])))
         width = len(layout.names)
         frame = pd.read_csv(
             file,
@@ -79,6 +79,16 @@ def _from_text(
         above > 0
     )
     return frame.set_axis(layout.names, axis=1), layout.decimal, remarks
+
+
+def _joined(lines: list[str]) -> list[str]:
+    """The lines, with those of a quoted cell that holds line breaks put together."""
+    joined: list[str] = []
+    for line in lines:
+        if joined and joined[-1].count('"') % 2 and re.search(r'(^|[,;\t|])"', joined[-1]):
+            line = joined.pop() + line
+        joined.append(line)
+    return joined
 
 
 def _numbers(frame: pd.DataFrame, wanted: str | None, decimal: str, remarks: list[str]) -> Table:

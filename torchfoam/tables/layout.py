@@ -41,7 +41,7 @@ def is_remark(line: str) -> bool:
 
 def sniff(lines: Sequence[str], decimal: str | None = None) -> Layout:
     """Raises `ValueError` if the lines hold no rows of numbers, or could be read in two ways."""
-    if any("\0" in line for line in lines[:5]):
+    if (head := "".join(lines[:5])).count("\0") > len(head) / 20:
         raise ValueError(
             "it is not UTF-8 text; save it as that, or give --encoding, such as utf-16"
         )
@@ -63,13 +63,12 @@ def sniff(lines: Sequence[str], decimal: str | None = None) -> Layout:
     start = next(at for at, r in enumerate(records) if numbers[at] and _is_row(r, typical))
     body = [record for record in records[start + 1 :] if len(record) == width]
     start += _counts_columns(records[start], body)
-    names = _header(records[:start], typical)
+    names, first = _header(records[:start], typical)
     if names is None and separator == "," and width == 2 and start and _decimal_commas(body):
-        separator, width, names = ";", 1, _header(records[:start], ["0"])
-        body = [[",".join(record)] for record in body]
+        separator, width, (names, first) = ";", 1, _header(records[:start], ["0"])
     cells = (cell for line in lines[start : start + 200] for cell in split(line, separator)[:100])
     decimal = decimal or decimal_mark(cells, separator)
-    return Layout(separator, decimal, names or [f"x{n}" for n in range(width)], start, bool(names))
+    return Layout(separator, decimal, names or [f"x{n}" for n in range(width)], first, bool(names))
 
 
 def _fit(lines: Sequence[str], separator: str) -> tuple[bool, int, bool]:
@@ -107,24 +106,33 @@ def _counts_columns(first: list[str], body: list[list[str]]) -> bool:
     return in_order and all(not re.fullmatch(r"-?\d+", record[-1]) for record in body[:20])
 
 
-def _header(records: list[list[str]], typical: list[str]) -> list[str] | None:
-    """Of the lines above the rows, the last that names most columns and is not units."""
-    width, best, most = len(typical), None, 0
-    for record in records:
-        record = (
-            record[1:]
-            if record[0] == "#" and len(record) > width
-            else [record[0].removeprefix("# "), *record[1:]]
-        )
-        if len(record) == width - 1 > 1 or (len(record) == width - 1 and not typical[-1]):
-            record = (
-                ["", *record] if typical[-1] else [*record, ""]
-            )  # R leaves out the index's name
+def _header(records: list[list[str]], typical: list[str]) -> tuple[list[str] | None, int]:
+    """The names among the lines above the first good row, and the line at which rows begin.
+
+    Titles come before the names, and read as prose or fill fewer cells. Units come after them.
+    Anything else after them is a faulty row.
+    """
+    width, best, most, start = len(typical), None, sum(map(bool, typical)) / 2, len(records)
+    for at, record in enumerate(records):
+        if record[0] == "#" and len(record) > width:
+            record = record[1:]
+        record = [record[0].removeprefix("# "), *record[1:]]
+        if len(record) == width - 1 and not typical[-1]:
+            record = [*record, ""]
+        elif len(record) == width - 1 > 1:  # R leaves out the name of the index
+            record = ["", *record]
         count = sum(map(bool, record))
-        units = all(_UNIT.fullmatch(cell) for cell in record) and best is not None
-        if len(record) >= width and not any(record[width:]) and count >= max(most, 1) and not units:
-            best, most = record[:width], count
-    return best if best and most >= sum(map(bool, typical)) / 2 else None
+        units = all(_UNIT.fullmatch(cell) and cell.lower() != "n/a" for cell in record)
+        if best and units:
+            start += start == at
+        elif len(record) >= width and not any(record[width:]) and count >= most:
+            prose = best and any(cell.count(" ") > 1 or cell.endswith(":") for cell in best)
+            gap = not any(records[at - 1]) or (width == 1 and best and " " in best[0])
+            if not best or (
+                (count > most or prose or gap) and record[0].lower() not in MISSING - {""}
+            ):
+                best, most, start = record[:width], count, at + 1
+    return best, start
 
 
 def _decimal_commas(body: list[list[str]]) -> bool:

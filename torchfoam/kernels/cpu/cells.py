@@ -82,7 +82,7 @@ def partition(z: Tensor, weight: Tensor, cells: int, tolerance: float) -> Tensor
 
 
 def neighbours(points: Tensor, queries: Tensor, count: int) -> Tensor:
-    if points.shape[1] > 10 or len(points) <= 16:  # a tree does not help here
+    if points.shape[1] > 10:  # a tree does not help here
         return reference.neighbours(points, queries, count)
     from scipy.spatial import KDTree
 

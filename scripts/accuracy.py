@@ -1,0 +1,34 @@
+"""How right torchfoam's jobs are, beside their peers.
+
+python scripts/accuracy.py --data ../shared/data [--only clustering]
+"""
+
+import argparse
+from pathlib import Path
+
+from bench import clustering, listening, streams
+
+JOBS = {
+    "clustering": clustering.sets,
+    "gaussian": clustering.one_gaussian,
+    "merging": clustering.merging,
+    "drift": streams.drift,
+    "anomalies": streams.anomalies,
+    "long": streams.long_run,
+    "singing": listening.singing,
+    "hour": listening.an_hour,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path, required=True, help="holds points/ and melodies/")
+    parser.add_argument("--only", choices=JOBS, nargs="+", default=list(JOBS))
+    args = parser.parse_args()
+    for name in args.only:
+        print(f"\n{name}", flush=True)
+        JOBS[name](args.data)
+
+
+if __name__ == "__main__":
+    main()
