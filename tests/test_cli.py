@@ -102,7 +102,7 @@ def test_cluster(run, tmp_path, rng):
     assert (found["rows"], found["columns"]) == (399, names)
     near([each["position"] for each in found["attractors"]], [[0, 0], [9, 9]], 0.4)
     assert pd.read_csv("out.csv")["label"].tolist() == [0] * 5 + [-1] * 2 + [0] * 293 + [1] * 100
-    assert "row 6" in err
+    assert "row 5 " in err
     folder, events = only_run(tmp_path)
     assert pd.read_csv(folder / "patterns.csv").columns[3] == "'=1+1"
     page = markdown_to_safe_html(
@@ -161,6 +161,16 @@ def test_watch_resumes(run, tmp_path, rng, window):
     assert parts == grown == whole
     assert "--window" in run("watch all.csv --state a.foam --window 9", fails=True)[0]
     assert "damaged" in run("watch all.csv --state part.csv", fails=True)[0]
+
+
+def test_a_pipe_that_starts_over_is_not_learned_twice(run, tmp_path, rng, monkeypatch):
+    lines, out = [f"{line}\n" for line in stream(rng)], ""
+    for stop in (500, 20, 901):
+        (tmp_path / "s.csv").write_text("".join(lines[:stop]))
+        with open("s.csv") as pipe:
+            monkeypatch.setattr(sys, "stdin", pipe)
+            out += run("watch - --json --state s.foam")[0]
+    assert out == run("watch s.csv --json")[0]
 
 
 def test_a_gap_ages_the_memory_and_adds_no_weight(run, tmp_path, rng):

@@ -80,6 +80,12 @@ def test_real_performances(data, file, notes):
     )
 
 
+def test_a_singer_is_familiar_to_their_own_memory(data):
+    recording = Recording.open(data / "melodies" / "vocadito_1.wav")
+    notes = Memory().learn(recording).recognise(recording).notes
+    assert all(note.familiar for note in notes if note.stop - note.start > 0.16)
+
+
 def test_repeated_notes_count_again(device):
     wave = synthesised(" ".join(f"{name}4" for name in MARY))
     found = Memory(device=device).learn(Recording.of(wave, RATE)).findings()

@@ -49,7 +49,9 @@ FORMS = {
     "units": text(head="a,b\nm,kg\n"),
     "blank rows": text("{a},{b}\n", foot=",\n,\n"),
     "trailing separators": text("{a},{b},", "a,b,\n"),
-    "ids, dates and text": text("{n},2026-01-{day:02},{a},item {n},{b}", "id,when,a,note,b\n"),
+    "ids, dates and text": text(
+        "{day},2026-01-{day:02},{a},item {n},{b}", "CustomerID,when,a,note,b\n"
+    ),
     "an index with no name": text("{n},{a},{b}", ",a,b\n"),
     "labels": text("{a},{b},{day}", "a,b,label\n"),
     "a repeated header": text(foot="a,b\n"),
@@ -112,7 +114,7 @@ def test_a_bad_cell_loses_its_row_and_not_its_column(saved, cell, row):
     table = whole(saved("\n".join(lines)))
     near(table.values, np.delete(VALUES, row, 0), 1e-9)
     assert np.flatnonzero(~table.usable).tolist() == [row]
-    assert f"row {row + 1}" in table.remarks[0]
+    assert f"row {row} " in table.remarks[0]
 
 
 @pytest.mark.parametrize("first", ["n/a,n/a", "broken,line", "oops"])

@@ -136,7 +136,7 @@ def test_a_constant_stream_and_bad_input(make):
 
 def test_a_foam_that_has_learned_already(make, rng):
     x = rng.normal(size=(600, 2))
-    x[::100] = 30
+    x[::100] = 30 * np.arange(1, 7)[:, None]
     novel = Tracker(make(2, 1.0).learn(rng.normal(size=(5000, 2)))).step(x).novel
     assert novel[::100].all()
     assert novel.sum() < 25

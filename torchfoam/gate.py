@@ -57,7 +57,8 @@ class Gate:
                 )
                 if not admitted[index]:
                     self.turned_away += 1
-                    warnings.warn(_NO_ROOM, stacklevel=1)
+                    if number > 100:  # before that, the first row may have been the wild one
+                        warnings.warn(_NO_ROOM, stacklevel=1)
             self.waiting.append((number, row.tolist()))
         self.turned_away *= last == len(rows) - 1
         return admitted

@@ -9,6 +9,7 @@ import torch
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from matplotlib.patheffects import withStroke
 from torch import Tensor
 
 from .foam import Foam
@@ -17,6 +18,7 @@ from .music.events import to_cents
 from .music.findings import Note
 from .tracker import Tracker
 
+_HALO: Any = [withStroke(linewidth=2.5, foreground="white")]
 _MARK: dict[str, Any] = {"color": "crimson", "edgecolors": "white", "zorder": 4}
 
 
@@ -75,7 +77,7 @@ def _landscape(
     ax: Axes,
     names: Sequence[str] | None,
     centres: np.ndarray,
-    ids: Sequence[int],
+    ids: Sequence[Any],
     cut: Any,
 ) -> Axes:
     view = _View.of(foam, centres)
@@ -93,10 +95,18 @@ def _landscape(
         draws = _draws(foam, 1000)
         basins = foam.classify(draws, cut[0], count=cut[1]).cpu().numpy()
         x, y = draws[:, view.columns].T
+        ax.set_title(f"Draws from the foam by basin, in 2 of its {foam.dim} columns")
         ax.scatter(x, y, s=6, c=colormaps["tab20"](basins % 20), alpha=0.6)
     ax.scatter(marks[:, 0], marks[:, 1], s=30, **_MARK)
     for number, mark in zip(ids[:40], marks, strict=False):
-        ax.annotate(str(number), tuple(mark), xytext=(4, 4), textcoords="offset points", fontsize=8)
+        ax.annotate(
+            str(number),
+            tuple(mark),
+            xytext=(4, 4),
+            textcoords="offset points",
+            zorder=5,
+            path_effects=_HALO,
+        )
     setters: Any = [(ax.set_xlabel, ax.set_xlim), (ax.set_ylabel, ax.set_ylim)]
     for column, ends, (label, limit) in zip(view.columns, view.ranges, setters, strict=False):
         label(names[column] if names else f"x{column}", parse_math=False)
@@ -215,6 +225,15 @@ def phrases(findings: Findings, axes: Sequence[Axes]) -> None:
     for number, ax in enumerate(axes[1:]):
         polygons([each.hz for each in found[number : number + 1]], [1], ax, limits=limits)
         ax.set_title(" ".join(found[number].notes[:8]) if number < len(found) else "", fontsize=9)
+
+
+def notes(findings: Findings, ax: Axes, *, in_cents: bool) -> Axes:
+    """The foam of notes, with their names. It is over Hz by the paper's method, else cents."""
+    hz = np.array([[note.hz] for note in findings.notes])
+    centres, label = (to_cents(hz), "pitch (cents; 6900 is A4)") if in_cents else (hz, "pitch (Hz)")
+    return _landscape(
+        findings.note_foam, ax, [label], centres, [note.name for note in findings.notes], None
+    )
 
 
 def pitch_track(time: Any, hz: Any, notes: Sequence[Note], ax: Axes) -> Axes:

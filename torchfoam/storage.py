@@ -106,7 +106,7 @@ class Storage(ABC):
             self.space.move(device)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy, as multiprocessing would share the buffer but not `total`. `move` completes it."""
+        """Copied, as multiprocessing would share the buffer but not `total`. `move` finishes."""
         kept = {key: value for key, value in vars(self).items() if key not in self.views}
         return kept | {"buffer": self.buffer.clone()}
 

@@ -13,7 +13,7 @@ import torch
 import torchfoam
 from torchfoam import FoamLayer, GridFoam, PointFoam, Tracker
 
-from . import blobs, command, row, show, timed, voice
+from . import blobs, command, show, timed, voice
 
 SIZES = (100, 10_000, 1_000_000, 10_000_000)
 Job = Callable[[torch.Tensor, Path], Callable[[], Any]]

@@ -43,7 +43,9 @@ def run(args: Namespace) -> None:
         )
     ]
     columns = ", ".join(table.names)
-    used = f"Used {len(table.values):,} of {len(labels):,} rows, and the columns {columns}."
+    used = f"Used {len(table.values):,} of {len(labels):,} rows, and the columns {columns}" + (
+        "." if args.columns else " (--columns chooses others)."
+    )
     for remark in table.remarks + [used] * args.json:
         terminal.say(remark)
     header = ["Pattern", "Share", "Rows", *table.names]

@@ -11,7 +11,7 @@ from .. import board, plot
 from ..audio import Recording
 from ..foam import GridFoam
 from ..loading import load
-from ..music import Findings, Heard, Memory, Recognition, paper
+from ..music import Findings, Heard, Memory, Phrase, Recognition, paper
 from ..music.events import to_cents
 from ..particles import flow
 from ..space import whole
@@ -40,13 +40,14 @@ def run(args: Namespace) -> None:
     memory.learn(recording)
     if args.memory:
         memory.save(args.memory)
+        terminal.say(f"{args.memory} now holds, and this reports on: {', '.join(memory.sources)}")
     report(memory.findings(), recording, args, top, memory)
 
 
 def report(
     found: Findings, recording: Recording, args: Namespace, top: int, memory: Memory | None = None
 ) -> None:
-    text = _describe(found, top)
+    text = _describe(found, top, recording.name)
     with runs.start(args.logdir, args.command) as run:
         if memory:
             memory.save(run.folder / "memory.foam")
@@ -82,17 +83,22 @@ def _as_json(found: Findings) -> dict[str, Any]:
     }
 
 
-def _describe(found: Findings, top: int) -> str:
+def _describe(found: Findings, top: int, name: str) -> str:
     notes = [(n.name, f"{n.hz:.1f}", f"{round(n.cents):+}", f"{n.share:.1%}") for n in found.notes]
     tuning = (
         f"Tuning: {round(found.tuning):+} cents, or A4 = {440 * 2 ** (found.tuning / 1200):.1f} Hz"
     )
+
+    def starts(phrase: Phrase) -> str:
+        here = sorted({at for (at, _), source in zip(*phrase[-2:], strict=True) if source == name})
+        return ", ".join(f"{at:.1f}" for at in here[:5]) + ", …" * (len(here) > 5) or "(elsewhere)"
+
     phrases = [
         (
             " ".join(p.notes),
             len(p.times),
             f"{p.share:.1%}",
-            ", ".join(f"{a:.1f}" for a, _ in p.times[:5]) + ", …" * (len(p.times) > 5),
+            starts(p),
         )
         for p in found.phrases[:top]
     ]
@@ -108,8 +114,8 @@ def _draw(run: runs.Run, found: Findings, in_cents: bool) -> None:
     assert found.track
     time, hz = (each.cpu().numpy() for each in found.track)
     run.picture("pitch", board.figure(partial(plot.pitch_track, time, hz, found.notes), (11, 4.5)))
-    foam, unit = found.note_foam, "pitch (cents; 6900 is A4)" if in_cents else "pitch (Hz)"
-    run.picture("notes", board.figure(partial(plot.landscape, foam, names=[unit])))
+    run.picture("notes", figure := board.figure(partial(plot.notes, found, in_cents=in_cents)))
+    foam, unit = found.note_foam, figure.axes[0].get_xlabel()
     figure = board.figure(size=(9, 8))
     grid = figure.add_gridspec(4, 5)
     plot.phrases(
@@ -162,7 +168,9 @@ def _report_recognition(memory: Memory, heard: Recognition, args: Namespace) -> 
         terminal.table(["Time (s)", "Played (Hz)", name, "Verdict"], rows(parts))
         for name, parts in (("Note", heard.notes), ("Phrase", heard.phrases))
     ]
-    text, found = "\n\n".join(tables), memory.findings()
+    known = [f"{sum(part.familiar for part in parts)} of {len(parts)}" for parts in heard[:2]]
+    summary = f"{known[0]} notes and {known[1]} phrases are familiar."
+    text, found = "\n\n".join([*tables, summary]), memory.findings()
     with runs.start(args.logdir, args.command) as run:
         run.text("report", text)
         run.picture(

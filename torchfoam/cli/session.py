@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -49,6 +50,7 @@ class Answers(NamedTuple):
     row: np.ndarray
     state: np.ndarray
     novel: np.ndarray
+    text: list[str]
     events: list[Event]  #: numbered as `row` is
 
 
@@ -100,7 +102,13 @@ class Session:
         last = int(numbers[-1]) if len(numbers) else self.rows - 1
         events = [event._replace(row=last) for event in events]
         answers.append(
-            Answers(numbers, np.full(len(numbers), -1), np.zeros(len(numbers), bool), events)
+            Answers(
+                numbers,
+                np.full(len(numbers), -1),
+                np.zeros(len(numbers), bool),
+                [""] * len(numbers),
+                events,
+            )
         )
         rest = lines[len(self.early) - held :]
         return (
@@ -198,7 +206,17 @@ class Session:
         events = [
             event._replace(row=int(numbers[max(event.row - before, 0)])) for event in step.events
         ]
-        return Answers(numbers, step.state.cpu().numpy(), step.novel.cpu().numpy(), events)
+        text = list(compress(rows.text, good))[int(good.sum()) - len(x) :]
+        return Answers(numbers, step.state.cpu().numpy(), step.novel.cpu().numpy(), text, events)
+
+    def names(self) -> list[str]:
+        """Of the foam's axes."""
+        assert self.reader
+        names, lags = (
+            [self.reader.names[at] for at in self.reader.used],
+            range(1 - self.settings.window, 1),
+        )
+        return [f"{name}[{lag}]" if lag else name for lag in lags for name in names]
 
     def pack(self) -> dict[str, Any]:
         reader, tracker = self.reader and tuple(self.reader), self.tracker and self.tracker.pack()

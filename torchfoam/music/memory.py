@@ -12,7 +12,7 @@ from ..audio import Pitch, Recording, listen
 from ..foam import Device, Foam, GridFoam, PointFoam
 from ..series import delay_embed
 from ..space import whole
-from .events import SAME_NOTE, Events, find_events, to_hz
+from .events import Events, find_events, to_hz
 from .findings import Findings, Phrase, gather_near, name_notes, no_pitch
 
 LONGEST_PHRASE = 64
@@ -56,6 +56,11 @@ class Memory:
         # The notes shift a little with each recording, so phrases are learned afresh from these.
         self._takes: list[tuple[str, Events]] = []
         self._track: Pitch | None = None
+
+    @property
+    def sources(self) -> list[str]:
+        """The names of the recordings learned."""
+        return [name for name, _ in self._takes]
 
     def learn(self, recording: Recording) -> Self:
         events, self._track = _hear(recording)
@@ -131,7 +136,12 @@ class Memory:
         events, track = _hear(recording)
         rested = self.note_foam.recall(events.cents).position.cpu().numpy()
         number = abs(rested - cents).argmin(1)
-        number[abs(events.cents - cents[number]) > SAME_NOTE - 5] = -1
+        # A note reaches half a semitone either way, or as far as it was ever played.
+        low, high, learned = cents - 50, cents + 50, np.concatenate(numbers)
+        played = np.concatenate([each.cents for _, each in self._takes])[learned >= 0]
+        np.minimum.at(low, learned[learned >= 0], played)
+        np.maximum.at(high, learned[learned >= 0], played)
+        number[(events.cents < low[number]) | (events.cents > high[number])] = -1
 
         def heard(run: list[int], recalled: Spelling | None) -> Heard:
             start, stop = float(events.start[run[0]]), float(events.stop[run[-1]])

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-_ID = re.compile(r"(.*[_ .-])?(id|idx|index|no\.?|nr\.?)|#|row|unnamed.*|", re.I)
+_ID = re.compile(
+    r"(?i:(.*[_ .-])?(id|idx|index|no\.?|nr\.?|code|zip|postcode|phone)|#|row|unnamed.*|)"
+    r"|.*[a-z](ID|Id)"
+)
 _LABEL = re.compile(r"labels?|class|target|cluster|category", re.I)
 _TIME = re.compile(r"time([_ ]?(stamp|s|sec|ms))?|date(time)?|epoch", re.I)
 
@@ -48,11 +51,14 @@ def choose(
         column = values[np.isfinite(values[:, index]), index]
         whole, steps = (column == column.round()).all(), np.diff(column)
         if numeric[index] <= filled[index] / 2:
-            unusable[index] = "not numbers" if filled[index] else "empty"
+            unusable[index] = "text or dates" if filled[index] else "empty"
         elif numeric[index] < numeric.max() / 2:
             unlikely[index] = "mostly empty"
-        elif whole and (_ID.fullmatch(name) or (len(steps) > 8 and (steps == 1).mean() > 0.95)):
-            unlikely[index] = "an id"
+        elif whole and (
+            _ID.fullmatch(name)
+            or (len(steps) > 8 and (steps == max(1, np.median(steps))).mean() > 0.95)
+        ):
+            unlikely[index] = "an id or a code"
         elif whole and _LABEL.fullmatch(name):
             unlikely[index] = "labels"
         elif _TIME.fullmatch(name) and (steps >= 0).all():

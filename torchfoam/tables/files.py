@@ -34,6 +34,8 @@ def read_table(path: Path, wanted: str | None, decimal: str | None, encoding: st
             frame = _from_array(np.load(path, mmap_mode="r"))
         elif magic.startswith((b"PK\3\4", b"\x1f\x8b", b"\xd0\xcf")):
             raise ValueError("it is a workbook or an archive; save it as CSV, TSV, Parquet or .npy")
+        elif magic.startswith((b"RIFF", b"fLaC", b"OggS", b"ID3\3", b"ID3\4")):
+            raise ValueError("it is a recording; try torchfoam music")
         else:
             frame, decimal, remarks = _from_text(path, decimal, encoding)
         return _numbers(frame, wanted, decimal or ".", remarks)
@@ -113,7 +115,7 @@ def _numbers(frame: pd.DataFrame, wanted: str | None, decimal: str, remarks: lis
         cell = series[at].iloc[row]
         why = "is missing" if pd.isna(cell) is True else f"reads {str(cell)[:40]!r}"
         why = "it is a summary" if summary[row] else f"{names[at]!r} {why}"
-        left_out.append(f"skipped data row {row + 1}: {why}")
+        left_out.append(f"skipped row {row} (counted from 0): {why}")
     left_out += [f"skipped {len(skipped) - 10} more rows"] * (len(skipped) > 10)
     return Table(
         np.ascontiguousarray(values[usable]), [names[at] for at in used], usable, remarks + left_out

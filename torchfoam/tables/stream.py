@@ -30,6 +30,7 @@ def arriving(
 
 class Rows(NamedTuple):
     line: np.ndarray  #: the index of each row among the lines given
+    text: list[str]
     values: np.ndarray
     time: np.ndarray | None  #: in seconds
     faults: dict[int, str]  #: by row; these rows hold NaN
@@ -104,7 +105,7 @@ class Reader(NamedTuple):
                 if any(cell.strip() for cell in record[width:]) or len(record) < width - (
                     not self.names[-1]
                 ):
-                    faults[row] = f"it has {len(record)} cells, not {width}"
+                    faults[row] = f"it has {len(record)} of {width} cells"
                 records[row] = (record + [""] * width)[:width]
         number, decimal = cells.number, self.decimal
         columns = [[number(record[at], decimal) for record in records] for at in self.used]
@@ -118,4 +119,10 @@ class Reader(NamedTuple):
             faults.setdefault(row, f"{self.names[at]!r} reads {records[row][at][:40]!r}")
         table[list(faults)] = math.nan
         time = None if self.clock is None else table[:, -1]
-        return Rows(np.array(index, int), table[:, : len(self.used)], time, faults)
+        return Rows(
+            np.array(index, int),
+            [lines[at] for at in index],
+            table[:, : len(self.used)],
+            time,
+            faults,
+        )
