@@ -8,7 +8,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-import soundfile
 from conftest import near, python
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugin_util import markdown_to_safe_html
@@ -16,6 +15,8 @@ from tunes import RATE, synthesised
 
 import torchfoam
 from torchfoam.cli import main
+
+soundfile = pytest.importorskip("soundfile")
 
 
 @pytest.fixture

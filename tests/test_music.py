@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-import soundfile
 from conftest import near
 from tunes import MARY, RATE, assemble, hz, recorded, synthesised, tone
 
 import torchfoam
 from torchfoam.audio import Recording
 from torchfoam.music import Memory, flute, paper
+
+soundfile = pytest.importorskip("soundfile")
 
 TUNE = "C4 E4 G4 C5 D4 D4 A4 C4 E4 G4 C5 B4 A4 C4 E4 G4 C5 D5 D5 E4"
 

@@ -1,7 +1,7 @@
 """Tunes for the tests, synthesised or assembled from recorded notes."""
 
 import numpy as np
-import soundfile
+import pytest
 from scipy.signal import fftconvolve
 
 RATE = 44_100
@@ -31,7 +31,7 @@ def synthesised(names, seconds=0.3, rate=RATE):
 
 def recorded(path):
     """A note from its attack on, at a common loudness."""
-    wave = soundfile.read(path, always_2d=True)[0].mean(1)
+    wave = pytest.importorskip("soundfile").read(path, always_2d=True)[0].mean(1)
     wave = wave[np.argmax(np.abs(wave) > 0.05 * np.abs(wave).max()) :]
     return wave / wave[: RATE // 2].std() / 10
 

@@ -23,10 +23,10 @@ _SEEDS = 400
 def significance_for(dim: int) -> float:
     """The significance at which patterns are counted; lasting over several steps does the rest.
 
-    There is more than one pattern only if some step shows that at twice this. One dimension needs
+    There is more than one pattern only if some step shows that at 1.7 times this. One dimension needs
     more, as it has few minima to correct for and many steps at which to be lucky.
     """
-    return 1.4 if dim == 1 else 1.0
+    return 1.5 if dim == 1 else 1.0
 
 
 class Sample(NamedTuple):
@@ -144,9 +144,15 @@ def _sweep(sample: Sample, width: np.ndarray, limits: Any, periodic: Periodic) -
         minima = int((landscape.level.exp() > 1.5 * landscape.noise).sum())
         if trials and len(landscape.minima) > limit:
             break
-        count, certain = (landscape.significant(k * significance_for(dim)).sum() for k in (1, 2))
+        count, certain = (landscape.significant(k * significance_for(dim)).sum() for k in (1, 1.7))
         trials.append(_Trial(tried, max(int(count), 1), minima, int(certain)))
-        if minima > max(40, rows / 30, 3 * count):
+        # Noise has taken over if its minima are many, or have long outnumbered the patterns.
+        swamped = sum(
+            trial.minima > 5 * trial.patterns + 10 and trial.certain > 0 for trial in trials
+        )
+        if minima > max(40, rows / 30, 3 * count) or (
+            swamped > 5 and minima > 10 * count + 40 and count <= trials[-4].patterns
+        ):
             break
     return trials
 

@@ -1,26 +1,27 @@
 """The model: a potential that each row dents and that slowly heals, over either storage."""
 
 import math
-import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, from_numpy
 from torch.compiler import is_compiling
 
 from . import archive
 from .clock import Clock, exposure, per_row, weigh
 from .grid import Grid
-from .kernels import backend, eager, named, tracing
+from .kernels import backend, eager, tracing
 from .kernels.fields import FLOOR
 from .landscape import Attractors, Landscape
+from .module import FoamModule
 from .points import Points
-from .space import PRECISE, Space, non_negative, whole
-from .storage import Storage
+from .space import Space, whole
 
 Periodic = Mapping[int, tuple[float, float]]
+_TRUE = np.ones(1, bool)
 Device = torch.device | str | int
 
 
@@ -29,7 +30,7 @@ class Recall(NamedTuple):
     converged: Tensor  #: `(...)`, whether it did
 
 
-class Foam(nn.Module):
+class Foam(FoamModule):
     """The calls that `GridFoam` and `PointFoam` share.
 
     The potential V is minus the density of the rows learned so far, smoothed by the bandwidth and
@@ -37,65 +38,6 @@ class Foam(nn.Module):
     `(n,)` too. The memory is always float64. Results are on the foam's device and have its `dtype`;
     with `dtype=None` they are float32 for float32 rows and float64 for others.
     """
-
-    def __init__(self, storage: Storage, forgetting: float, dtype: torch.dtype | None) -> None:
-        super().__init__()
-        if dtype is not None and dtype not in PRECISE:
-            raise ValueError(f"dtype must be torch.float32, torch.float64 or None, got {dtype}")
-        self.storage = storage
-        self.forgetting = non_negative(forgetting, "forgetting")
-        self.register_buffer(storage.name, storage.buffer)
-        self._dtype = dtype
-        self._wide = False  # whether any float64 row was learned
-        self._clock = Clock()
-        self._landscape: Landscape | None = None
-        self._lock = threading.RLock()
-
-    @property
-    def dim(self) -> int:
-        return self.storage.space.dim
-
-    @property
-    def bandwidth(self) -> Tensor:
-        """The standard deviation of a dent along each axis."""
-        return self.storage.space.bandwidth.clone()
-
-    @property
-    def periodic(self) -> dict[int, tuple[float, float]]:
-        return dict(self.storage.space.periodic)
-
-    @property
-    def device(self) -> torch.device:
-        return self.storage.space.device
-
-    @property
-    def dtype(self) -> torch.dtype:
-        """The dtype of attractors and samples."""
-        return self._dtype or (torch.float64 if self._wide else torch.float32)
-
-    def result_type(self, rows: Tensor) -> torch.dtype:
-        """The dtype of what is read at these rows."""
-        return self._dtype or rows.dtype
-
-    @property
-    def time(self) -> float:
-        """The time that has passed."""
-        return self._clock.time
-
-    @property
-    def mass(self) -> float:
-        """The weight that is remembered."""
-        return self._clock.mass
-
-    @property
-    def outside(self) -> float:
-        """The remembered weight that fell outside the bounds."""
-        return self._clock.outside * self._clock.mass
-
-    @property
-    def effective_rows(self) -> float:
-        """How many equal rows would give the density its present sampling noise."""
-        return 1 / self._clock.noise if self._clock.noise else 0.0
 
     # Learning
 
@@ -126,14 +68,14 @@ class Foam(nn.Module):
             return False
         decay, weight = (math.exp(-k * dt), exposure(k, dt)) if k else (1.0, dt)
         with self._lock:
-            old = self._clock.mass * decay
-            if not (storage.total < 1e100 * old < 1e150 and weight > storage.faint * old):
+            clock, total = self._clock, storage.total
+            old = clock[1] * decay
+            if not (total < 1e100 * old < 1e150 and weight > storage.faint * old):
                 return False
-            pressed = weight * storage.total / old
-            if not storage.add_row(single[0], pressed):
+            if not storage.add_row(single[0], pressed := weight * total / old):
                 return False
-            storage.total += pressed
-            self._commit(self._clock.after((dt, weight, 1.0, 0.0), decay), self._wide or single[2])
+            storage.total = total + pressed
+            self._commit(clock.after((dt, weight, 1.0, 0.0), decay), single[2] or self._wide)
         return True
 
     @eager
@@ -221,12 +163,6 @@ class Foam(nn.Module):
                 storage.absorb(storage, 0.0, keep, storage.total * keep)
             self._commit(clock, wide or self._wide)
 
-    def _commit(self, clock: Clock, wide: bool) -> None:
-        # Through `__dict__`: `nn.Module.__setattr__` would take longer than learning a row.
-        own = self.__dict__
-        own["_clock"], own["_wide"], own["_landscape"] = clock, wide, None
-        self._buffers[self.storage.name] = self.storage.buffer
-
     # Reading
 
     def _read(self, x: Any, read: Callable[[Tensor], Tensor], empty: Any, *width: int) -> Tensor:
@@ -282,13 +218,12 @@ class Foam(nn.Module):
         if not is_compiling() and (single := storage.space.single(x)) and storage.total:
             row, nested, wide = single
             with self._lock:
-                position, rested = named("cpu").roll_row(storage.field(), row)
-            if rested[0]:
-                if not (self._dtype is torch.float64 if self._dtype else wide):
-                    position = position.astype("f4")
-                if not nested:
-                    position, rested = position[0], rested.reshape(())
-                return Recall(torch.from_numpy(position), torch.from_numpy(rested))
+                position = storage.roll_row(row)
+                if position is not None:
+                    if not (self._dtype is torch.float64 if self._dtype else wide):
+                        position = position.astype("f4")
+                    found = from_numpy(position), from_numpy(_TRUE.copy())
+                    return tuple.__new__(Recall, found if nested else (found[0][0], found[1][0]))
         return self._recall(x)
 
     @eager
@@ -363,7 +298,7 @@ class Foam(nn.Module):
             raise ValueError("cannot sample from an empty foam; learn some rows first")
         return torch.empty(0, self.dim, dtype=self.dtype, device=self.device)
 
-    # Saving and moving
+    # Saving
 
     def options(self) -> dict[str, Any]:
         """The arguments that make an empty foam like this one."""
@@ -390,61 +325,6 @@ class Foam(nn.Module):
     def save(self, path: archive.PathLike) -> None:
         """Write a file for `torchfoam.load`. If that fails, an older file is left whole."""
         archive.write(path, "Foam", self.pack())
-
-    def _require(self, settings: Tensor, action: str) -> None:
-        own = self.storage.settings()
-        if settings.shape != own.shape:
-            raise ValueError(f"{action} of another storage or dim than this foam's {self.dim}")
-        names = ["bandwidth", "periodic range", "periodic range", "bounds", "bounds"]
-        for name, theirs, ours in zip(names, settings.tolist(), own.tolist(), strict=False):
-            if theirs != ours:
-                raise ValueError(f"{action} with different {name}: {theirs} against {ours}")
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        with self._lock:
-            storage = self.storage
-            clock = storage.space.frame.new_tensor([*self._clock, storage.total, self._wide])
-            state = storage.state() | {"clock": clock, "settings": storage.settings()}
-        destination.update({prefix + key: value for key, value in state.items()})
-
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        _, _, missing, unexpected, errors = rest
-        keys = {*self.storage.keys, "clock", "settings"}
-        state = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
-        missing += [prefix + key for key in sorted(keys - set(state))]
-        unexpected += [prefix + key for key in sorted(set(state) - keys)]
-        if not keys <= set(state):
-            return
-        try:
-            self._require(state["settings"], "it was saved")
-            *values, total, wide = state["clock"].tolist()
-            clock = Clock._make(non_negative(value, "its clock") for value in values)
-            with self._lock, torch.no_grad():
-                self.storage.restore(state)
-                self.storage.total = total if self.storage.buffer.numel() else 0.0
-                self._commit(clock, bool(wide))
-        except ValueError as error:
-            errors.append(f"cannot load {prefix.rstrip('.') or 'the foam'}: {error}")
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Follow a parent to its device and to float32 or float64, but never cast the memory."""
-        with self._lock, torch.inference_mode(False):
-            moved = [fn(torch.zeros(1, dtype=kind, device=self.device)) for kind in PRECISE]
-            if moved[0].dtype == moved[1].dtype and moved[0].dtype in PRECISE:
-                self._dtype = moved[0].dtype
-            if moved[0].device != self.device:
-                self.storage.move(moved[0].device)
-                self._commit(self._clock, self._wide)
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = {key: value for key, value in super().__getstate__().items() if key != "_lock"}
-        return state | {"_landscape": None, "_buffers": {}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_lock": threading.RLock()})
-        self.storage.move(self.storage.buffer.device)  # `torch.load` may have mapped it elsewhere
-        self._commit(self._clock, self._wide)
 
     def extra_repr(self) -> str:
         options = self.options()

@@ -22,7 +22,7 @@ from .storage import Box, Probes, Storage, random, tracked
 class Grid(Storage):
     name = "grid"
     keys = ("grid", "origin")
-    views = ("_lattice",)
+    views = ("_lattice", "_loops")
     faint = FLOOR / 1000
 
     def __init__(self, space: Space, bounds: Sequence[Any] | None) -> None:
@@ -45,6 +45,7 @@ class Grid(Storage):
             self.frame = self.mesh.frame(window)
         self.buffer, self.window = values, window
         self._lattice = Lattice(values, self.frame, self.mesh.tables)
+        self._loops: Any = None
 
     def move(self, device: torch.device) -> None:
         super().move(device)
@@ -83,7 +84,15 @@ class Grid(Storage):
     def add_row(self, row: list[float], weight: float) -> bool:
         if self.mesh.bounds and not self.mesh.inside(row):
             return False
-        return named("cpu").splat_row(self._lattice, row, weight, GUARD)
+        return self._row_loops().splat(row, weight, GUARD) > 0
+
+    def roll_row(self, row: list[float]) -> np.ndarray | None:
+        return self._row_loops().roll(row, self.mesh.volume / self.total)
+
+    def _row_loops(self) -> Any:
+        if not (loops := self._loops) or loops.address != self.buffer.data_ptr():
+            loops = self._loops = named("cpu").RowLoops(self._lattice)
+        return loops
 
     def absorb(self, other: Any, scale: float, keep: float, total: float) -> None:
         live = other.live(self.faint * total / scale) if scale else None
@@ -118,11 +127,14 @@ class Grid(Storage):
             return
         assert needed
         live = self.live(self.faint * total / keep) if keep and self.total else None
-        tight, roomy = [], []
+        tight, roomy, dim = [], [], len(needed)
         for axis, nodes in enumerate(needed):
             nodes = hull(nodes, widen(live[axis], GUARD)) if live else nodes
             # Slack on the side that grew makes the copying cost a constant per row.
-            slack, held = (len(nodes) // (2 * len(needed)) if live else 0), self.window[axis]
+            slack, held = (
+                (max(len(nodes) // (2 * dim), 64 // dim**2) if live else 0),
+                self.window[axis],
+            )
             below = slack if nodes.start < held.start else min(slack, nodes.start - held.start)
             above = slack if nodes.stop > held.stop else min(slack, held.stop - nodes.stop)
             tight.append(fixed.get(axis, nodes))

@@ -33,10 +33,11 @@ class Landscape:
 
     A particle rolls from every probe, and each distinct resting place is a *minimum*. Those that
     pass the chosen test are the attractors, and each of the others joins one or is dropped.
+    With `most`, a limit on the probes, it is a rough survey that serves to count large basins.
     """
 
     def __init__(self, storage: Storage, noise: float, most: int | None = None) -> None:
-        self.storage, self.noise = storage, noise
+        self.storage, self.noise, self._rough = storage, noise, most is not None
         self.minima = storage.space.frame[:0]
         self.level = self.minima[:, 0]
         if storage.total and len((probes := storage.probes(most)).weight):
@@ -49,7 +50,7 @@ class Landscape:
 
     @cached_property
     def tree(self) -> Tree:
-        return flood(self.storage, self.minima, self.level, self.probes, self._basin)
+        return flood(self.storage, self.minima, self.level, self.probes, self._basin, self._rough)
 
     @cached_property
     def prominence(self) -> np.ndarray:

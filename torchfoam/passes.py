@@ -24,14 +24,19 @@ class Tree(NamedTuple):
     across: np.ndarray  #: the basin on its other side; −1 for the deepest
 
 
-def flood(storage: Storage, minima: Tensor, level: Tensor, probes: Probes, basin: Tensor) -> Tree:
-    """The tree of `minima`, deepest first, given the basin into which each probe rolled."""
+def flood(
+    storage: Storage, minima: Tensor, level: Tensor, probes: Probes, basin: Tensor, rough: bool
+) -> Tree:
+    """The tree of `minima`, deepest first, given the basin into which each probe rolled.
+
+    A pass that is negligible beside the depths is only guessed; if `rough`, one under 5% of them.
+    """
     if len(minima) < 2:
         return Tree(np.full(len(minima), -math.inf), np.full(len(minima), -1))
     pairs, start, step, guess = _crossings(storage, minima, level, probes, basin)
     ceiling = level[pairs].amin(0)
     guess = guess.minimum(ceiling)
-    settled = ((guess < ceiling - 9) | (step.norm(dim=1) > _APART)).cpu().numpy()
+    settled = ((guess < ceiling - (3 if rough else 7)) | (step.norm(dim=1) > _APART)).cpu().numpy()
     best, limit, ends = guess.cpu().numpy(), ceiling.cpu().numpy(), pairs.T.tolist()
 
     def settle(due: np.ndarray) -> None:

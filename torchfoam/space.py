@@ -128,7 +128,7 @@ class Space:
 
         Streams of single rows take a short cut, as tensor calls would cost more than the work.
         """
-        if type(x) not in (Tensor, np.ndarray) or not self._simple:
+        if not self._simple or (type(x) is not Tensor and type(x) is not np.ndarray):
             return None
         nested, wide = self._single_shapes.get(x.shape), _WIDE.get(x.dtype)
         if nested is None or wide is None:

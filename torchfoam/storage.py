@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -128,6 +129,12 @@ class Storage(ABC):
             along = position[:, axis]
             along.masked_fill_(along >= high - 1e-5 * self.space.widths[axis], low)
         return position, rested
+
+    def roll_row(self, row: list[float]) -> np.ndarray | None:
+        """The `(1, dim)` resting place of a row from `Space.single`, or None to use `roll`."""
+        x = torch.from_numpy(np.array([row]))
+        position, rested = backend(x).roll(self.field(), x)
+        return position.numpy() if rested else None
 
     def rescue(self, position: Tensor, rested: Tensor) -> None:  # noqa: B027
         """Finish, in place, the particles that the kernel left on flat ground."""

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -180,14 +181,15 @@ def dents(dim: int, device: torch.device, seed: int) -> Race:
     return Race(lambda: foam.log_density(queries), peers, error, 1e-3)
 
 
-def stream(device: torch.device, seed: int) -> Race:
-    x, truth = blobs(5_000, 2, [1.0] * 5, 40, seed)
+def stream(radii: tuple[float, ...], device: torch.device, seed: int) -> Race:
+    x, truth = blobs(20_000, 2, [1.0] * 5, 40, seed)
     tensors = list(torch.from_numpy(x).to(device)[:, None])
     records = [dict(enumerate(one)) for one in x.tolist()]
 
     def ours() -> Any:
         foam = GridFoam(2, 1.0, device=device)
-        return [foam.learn(one).recall(one).position for one in tensors]
+        found = (foam.learn(one).recall(one).position for one in tensors)
+        return list(deque(found, 500))
 
     def dbstream(radius: float) -> Any:
         from river.cluster import DBSTREAM
@@ -207,10 +209,10 @@ def stream(device: torch.device, seed: int) -> Race:
         return 1 - adjusted_rand_score(truth[-500:], found)
 
     def peers() -> Iterator[tuple[str, Callable[[], Any]]]:
-        for radius in (2.0, 3.0, 4.0, 6.0):
+        for radius in radii:
             yield f"DBSTREAM, radius {radius:g}", partial(dbstream, radius)
 
-    return Race(ours, peers, error, 0.01, len(x))
+    return Race(ours, peers, error, 0.01 if len(radii) > 1 else 1, len(x))
 
 
 def pitch(rate: int, device: torch.device, seed: int) -> Race:
@@ -259,7 +261,8 @@ JOBS: dict[str, Callable[[torch.device, int], Race]] = {
     "force, 2-D": force,
     **{f"learn and classify, {d}-D": partial(cluster, d) for d in (2, 3)},
     **{f"log_density, {d}-D": partial(dents, d) for d in (4, 16, 128)},
-    "one row at a time": stream,
+    "one row at a time": partial(stream, (3.0, 4.0, 6.0)),
+    "one row at a time, peer untuned": partial(stream, (1.0,)),
     **{f"pitch, {rate / 1000:g} kHz": partial(pitch, rate) for rate in (16_000, 44_100)},
     **{f"kernels: {job}": partial(definition, job) for job in ("learn", "force")},
 }

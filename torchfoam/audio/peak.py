@@ -29,7 +29,7 @@ def highest_peak(recording: Recording) -> Pitch:
             rival, place = spectra.gather(1, below).max(1, keepdim=True)
             index = torch.where(rival > _TIE * top, below.gather(1, place), index)
         hz = vertex(spectra, index)[:, 0].double() * RATE / _SIZE
-        clear = top[:, 0] > 30 * spectra.gather(1, around).median(1).values
+        clear = top[:, 0] > 30 * spectra.gather(1, around).quantile(0.5, 1)
         parts.append((torch.where(clear, hz, math.nan), top[:, 0] * clear))
         duration += seconds
     recording.require(duration, WINDOW)

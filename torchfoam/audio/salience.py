@@ -156,5 +156,5 @@ def _pitched(hz: Tensor, clarity: Tensor, level: Tensor) -> Tensor:
     possible = (clarity > _POSSIBLE) & (level > loudest - _RANGE)
     joined = possible[:, 1:] & possible[:, :-1] & (hz.log2().diff().abs() < 1.5 / 12)
     run = torch.nn.functional.pad(~joined, (1, 0), value=True).flatten().cumsum(0)
-    sure = torch.bincount(run, (clarity > _SURE).flatten().float())
+    sure = torch.bincount(run[(clarity > _SURE).flatten()], minlength=len(run) + 1)
     return possible & (sure >= 4)[run].view_as(hz)

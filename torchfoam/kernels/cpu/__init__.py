@@ -2,10 +2,12 @@
 
 from .cells import cell_keys, neighbours, partition
 from .dents import attend
-from .descent import climb, roll, roll_row
-from .lattice import blur, extent, gather, splat, splat_row
+from .descent import climb, roll
+from .lattice import blur, extent, gather, splat
+from .single import RowLoops
 
 __all__ = [
+    "RowLoops",
     "attend",
     "blur",
     "cell_keys",
@@ -15,7 +17,5 @@ __all__ = [
     "neighbours",
     "partition",
     "roll",
-    "roll_row",
     "splat",
-    "splat_row",
 ]

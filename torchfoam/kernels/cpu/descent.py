@@ -171,11 +171,3 @@ def roll(field: Lattice | Dents, x: Tensor) -> tuple[Tensor, Tensor]:
     each_row(_roll, len(rows), 20 * cost, arrays, frame, rows, rested)
     rows = rows if x.dtype is torch.float64 else rows.astype(np.float32)
     return torch.from_numpy(rows), torch.from_numpy(rested)
-
-
-def roll_row(field: Lattice | Dents, row: list[float]) -> tuple[Any, Any]:
-    """`roll` for one row, without the cost of tensors."""
-    arrays, frame, _ = _prepare(field)
-    rows, rested = np.array([row]), np.zeros(1, bool)
-    _roll(arrays, frame, rows, rested, 0, 1)
-    return rows, rested

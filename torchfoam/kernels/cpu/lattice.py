@@ -99,12 +99,6 @@ def splat(lattice: Lattice, x: Tensor, weight: Tensor | float, margin: int) -> N
             grid += own
 
 
-def splat_row(lattice: Lattice, row: list[float], weight: float, margin: int) -> bool:
-    """`splat` for one row, without the cost of tensors. Says whether it fitted."""
-    grid, frame, tables, width = views(lattice)
-    return _splat(grid, 1, frame, tables, width, np.array([row]), weight, margin, 0, 1) > 0
-
-
 @kernel
 def _gather(
     values: Any,
