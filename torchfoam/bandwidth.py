@@ -23,8 +23,8 @@ _SEEDS = 400
 def significance_for(dim: int) -> float:
     """The significance at which patterns are counted; lasting over several steps does the rest.
 
-    There is more than one pattern only if some step shows that at 1.7 times this. One dimension needs
-    more, as it has few minima to correct for and many steps at which to be lucky.
+    There is more than one pattern only if some step shows that at 1.7 times this. One dimension
+    needs more, as it has few minima to correct for and many steps at which to be lucky.
     """
     return 1.5 if dim == 1 else 1.0
 
@@ -146,15 +146,18 @@ def _sweep(sample: Sample, width: np.ndarray, limits: Any, periodic: Periodic) -
             break
         count, certain = (landscape.significant(k * significance_for(dim)).sum() for k in (1, 1.7))
         trials.append(_Trial(tried, max(int(count), 1), minima, int(certain)))
-        # Noise has taken over if its minima are many, or have long outnumbered the patterns.
-        swamped = sum(
-            trial.minima > 5 * trial.patterns + 10 and trial.certain > 0 for trial in trials
-        )
-        if minima > max(40, rows / 30, 3 * count) or (
-            swamped > 5 and minima > 10 * count + 40 and count <= trials[-4].patterns
-        ):
+        if _swamped(trials, rows):
             break
     return trials
+
+
+def _swamped(trials: list[_Trial], rows: int) -> bool:
+    """Whether noise has taken over: its minima are many, or have long outnumbered the patterns."""
+    last = trials[-1]
+    if last.minima > max(40, min(rows / 12, 700), 3 * last.patterns):
+        return True
+    long = sum(trial.minima > 5 * trial.patterns + 10 for trial in trials if trial.certain) > 5
+    return long and last.minima > 10 * last.patterns + 40 and last.patterns <= trials[-4].patterns
 
 
 def _pick(trials: list[_Trial], patterns: int | None, lean: float) -> _Trial:

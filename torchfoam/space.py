@@ -95,7 +95,9 @@ class Space:
         self.move(self.frame.device)
         #: The log density at the centre of a lone dent.
         self.log_peak = -sum(math.log(width * math.sqrt(2 * math.pi)) for width in self.widths)
-        self._single_shapes = {(1, dim): True} | ({(dim,): False} if dim > 1 else {})
+        self._single_shapes: dict[Any, bool] = {(1, dim): True} | (
+            {(dim,): False} if dim > 1 else {}
+        )
         self._farthest = FARTHEST * min(self.widths)
 
     @property
