@@ -6,6 +6,7 @@ same settings line up, and a grid can grow, shrink or merge without resampling.
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -33,10 +34,10 @@ class Mesh:
         for axis, (low, high) in space.periodic.items():
             self.scale[axis] = 2 * math.ceil((high - low) * self.scale[axis] / 2) / (high - low)
         nodes = [scale * width for scale, width in zip(self.scale, space.widths, strict=True)]
-        taps = blur_taps(torch.tensor(nodes, dtype=torch.float64, device="cpu"))
+        taps, tables = _stencils(tuple(round(count, 12) for count in nodes))
         self.width = taps.shape[1] + 3  #: of a dent, in nodes
         self.check([range(self.width + 2 * GUARD + 2)] * space.dim)
-        self.taps, self.tables = taps.to(space.device), dent_tables(taps).to(space.device)
+        self.taps, self.tables = taps.to(space.device), tables.to(space.device)
         #: The height at the centre of a lone dent whose coefficients sum to 1 is 1 / `volume`.
         self.volume = math.prod(count * math.sqrt(2 * math.pi) for count in nodes)
 
@@ -87,6 +88,12 @@ class Mesh:
                 f"cells ({size / 2**27:.3g} GiB), over the limit of {MAX_CELLS // 2**27} GiB; "
                 "use PointFoam, a larger bandwidth, or tighter bounds"
             )
+
+
+@lru_cache(16)
+def _stencils(nodes_per_bandwidth: tuple[float, ...]) -> tuple[Tensor, Tensor]:
+    taps = blur_taps(torch.tensor(nodes_per_bandwidth, dtype=torch.float64, device="cpu"))
+    return taps, dent_tables(taps)
 
 
 def _bounds(bounds: Sequence[Any] | None, space: Space) -> dict[int, tuple[float, float]]:

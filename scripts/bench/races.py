@@ -64,7 +64,10 @@ def learn(peer: str, dim: int, device: torch.device, seed: int) -> Race:
     def kdepy(sizes: Any, grid: Any, order: int) -> Any:
         from KDEpy import FFTKDE
 
-        values = FFTKDE(bw=1.0).fit(x).evaluate(grid).reshape(sizes)
+        width = math.sqrt(
+            1 - np.mean(((high - low) / (sizes - 1)) ** 2) / 6
+        )  # binning adds the rest
+        values = FFTKDE(bw=width).fit(x).evaluate(grid).reshape(sizes)
         nodes = (queries - low) / (high - low) * (sizes - 1)
         return ndimage.map_coordinates(values, nodes.T, order=order)
 
@@ -86,7 +89,7 @@ def learn(peer: str, dim: int, device: torch.device, seed: int) -> Race:
     def peers() -> Iterator[tuple[str, Callable[[], Any]]]:
         method = kdepy if peer == "KDEpy" else histogram
         for order in (3, 1):  # the coarsest grid that is accurate, for each way of reading it
-            for fineness in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10)[: 9 if dim > 2 else 13]:
+            for fineness in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8)[: 9 if dim > 2 else 13]:
                 sizes = ((high - low) * fineness).astype(int)
                 axes = [np.linspace(*axis) for axis in zip(low, high, sizes, strict=True)]
                 grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, dim)
