@@ -16,7 +16,7 @@ def load(path: archive.PathLike, *, device: Device | None = None) -> Any:
         ValueError: The file is cut off, damaged, foreign, or from a newer release.
     """
     content = archive.read(path)
-    if content.get("kind") == "Session":  # the state of `torchfoam watch`
+    if content.get("kind") == "Watcher":  # the state of `torchfoam watch`
         with archive.rebuilding(path):
             content = {"kind": "Tracker", "content": content["content"]["tracker"]}
         if content["content"] is None:

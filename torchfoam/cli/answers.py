@@ -9,7 +9,7 @@ from typing import Any
 from .. import board, plot
 from ..tracker import Tracker
 from . import runs, terminal
-from .session import Answers, Session
+from .watcher import Answers, Watcher
 
 _DRAW_EVERY = 60.0  # seconds
 _SHOWN = 8  # columns
@@ -17,14 +17,14 @@ _VERBS = {"born": "is born", "split": "splits from", "merged": "merges into", "f
 
 
 class Report:
-    def __init__(self, run: runs.Run, session: Session, as_json: bool) -> None:
-        self.run, self.session, self.as_json = run, session, as_json
+    def __init__(self, run: runs.Run, watcher: Watcher, as_json: bool) -> None:
+        self.run, self.watcher, self.as_json = run, watcher, as_json
         self.rows = self.novel = 0
         self._current, self._drawn = -1, time.monotonic()
 
     def write(self, answers: Answers) -> None:
         events: dict[int, list[dict[str, Any]]] = defaultdict(list)
-        if (tracker := self.session.tracker) and len(answers.row):
+        if (tracker := self.watcher.tracker) and len(answers.row):
             self._log(answers, tracker)
             for kind, state, other, row, position in answers.events:
                 position = terminal.in_units(position, tracker.foam.bandwidth.tolist())
@@ -65,19 +65,19 @@ class Report:
             self._draw(tracker)
 
     def _draw(self, tracker: Tracker) -> None:
-        figure = board.figure(partial(plot.states, tracker, names=self.session.names()))
-        self.run.picture("states", figure, self.session.rows)
+        figure = board.figure(partial(plot.states, tracker, names=self.watcher.names()))
+        self.run.picture("states", figure, self.watcher.rows)
         self._drawn = time.monotonic()
 
     def close(self) -> None:
-        if not (tracker := self.session.tracker):
+        if not (tracker := self.watcher.tracker):
             return
         self._draw(tracker)
         if not self.as_json:
             widths, states = tracker.foam.bandwidth.tolist(), tracker.states.items()
             rows = [(state, *terminal.in_units(at, widths)[-_SHOWN:]) for state, at in states]
             print(f"\n{self.novel} of {self.rows} rows were novel.")
-            print(terminal.table(["State", *self.session.names()[-_SHOWN:]], rows))
+            print(terminal.table(["State", *self.watcher.names()[-_SHOWN:]], rows))
 
 
 def _sentence(event: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ from ..tables.stream import arriving
 from . import runs, terminal
 from .answers import Report
 from .bookmark import Bookmark
-from .session import Session, Settings
+from .watcher import Settings, Watcher
 
 _SAVE_EVERY = 10.0  # seconds
 
@@ -25,32 +25,32 @@ _SAVE_EVERY = 10.0  # seconds
 def run(args: Namespace) -> None:
     terminal.spare(args.file, args.state, "--state")
     device, encoding, piped = terminal.device(args), terminal.encoding(args), str(args.file) == "-"
-    session, bookmark = _resume(args)
-    if session.tracker:
-        session.tracker.to(device)
+    watcher, bookmark = _resume(args)
+    if watcher.tracker:
+        watcher.tracker.to(device)
     with ExitStack() as stack:
         source = sys.stdin if piped else stack.enter_context(args.file.open("rb"))
         stop, repeated = stack.enter_context(_stopping()), None
         if not piped and args.file.is_file():
             with args.file.open("rb") as again:
                 repeated = bookmark.opens(arriving(again.fileno(), encoding))
-        report = Report(stack.enter_context(runs.start(args.logdir, "watch")), session, args.json)
+        report = Report(stack.enter_context(runs.start(args.logdir, "watch")), watcher, args.json)
 
         def save(path: Path | None) -> None:
             if path:
-                archive.write(path, "Session", session.pack() | {"mark": bookmark.saved})
+                archive.write(path, "Watcher", watcher.pack() | {"mark": bookmark.saved})
 
         save(args.state)  # so that a path that cannot be written is found out now
         saved = time.monotonic()
         try:
             batches = arriving(source.fileno(), encoding, stop.read)
             for first, lines in bookmark.unread(batches, repeated):
-                for answers in session.feed(lines, first, device):
+                for answers in watcher.feed(lines, first, device):
                     report.write(answers)
                 if time.monotonic() > saved + _SAVE_EVERY:
                     save(args.state)
                     saved = time.monotonic()
-            session.finish()
+            watcher.finish()
         except ValueError as error:
             raise ValueError(f"{'standard input' if piped else args.file}: {error}") from None
         except (KeyboardInterrupt, OSError):
@@ -61,7 +61,7 @@ def run(args: Namespace) -> None:
         report.close()
 
 
-def _resume(args: Namespace) -> tuple[Session, Bookmark]:
+def _resume(args: Namespace) -> tuple[Watcher, Bookmark]:
     options = vars(args) | {"bandwidth": terminal.bandwidth(args)}
     given: dict[str, Any] = {
         name: options[name] for name in Settings._fields if options[name] is not None
@@ -72,19 +72,19 @@ def _resume(args: Namespace) -> tuple[Session, Bookmark]:
         whole(settings.window, "--window", 1, 4096)
         whole(settings.warm_up, "--warm-up", 1, 100_000)
         Calibration(settings.false_alarm)
-        return Session(settings), Bookmark()
+        return Watcher(settings), Bookmark()
     saved = archive.read(args.state)
-    if saved.get("kind") != "Session":
+    if saved.get("kind") != "Watcher":
         raise ValueError(f"{args.state} was not written by torchfoam watch")
     with archive.rebuilding(args.state):
         bookmark = Bookmark(saved["content"].pop("mark"))
-        session = Session.unpack(saved["content"])
+        watcher = Watcher.unpack(saved["content"])
     for name, value in given.items():
-        if value != (was := getattr(session.settings, name)):
+        if value != (was := getattr(watcher.settings, name)):
             option = f"--{name.replace('_', '-')}"
             made = f"with {option} {was}" if was else f"without {option}"
             raise ValueError(f"{args.state} was made {made}; leave that out, or use a new state")
-    return session, bookmark
+    return watcher, bookmark
 
 
 class _Stop:

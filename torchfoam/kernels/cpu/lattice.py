@@ -20,7 +20,7 @@ _WIDE, _SIXTEEN = (0,) * 32, (0,) * 16
 def views(lattice: Lattice) -> tuple[Any, Any, Any, tuple[int, ...]]:
     """The values, frame, tables and width for the loops. Making them costs more than a row does."""
     kept, address = lattice.index, lattice.values.data_ptr()
-    if kept is None or kept[0] != address:  # sharing a tensor between processes moves its data
+    if not isinstance(kept, tuple) or kept[0] != address:  # sharing a tensor moves its data
         frame, tables = lattice.frame.numpy().copy(), lattice.tables.numpy().copy()
         arrays = (lattice.values.numpy(), frame, tables, (0,) * tables.shape[-1])
         kept = lattice.index = (address, arrays)

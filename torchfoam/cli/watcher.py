@@ -55,7 +55,7 @@ class Answers(NamedTuple):
 
 
 @dataclass
-class Session:
+class Watcher:
     """Until the warm-up ends, lines are kept and their rows answered as unknown."""
 
     settings: Settings
@@ -228,10 +228,10 @@ class Session:
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any]) -> Self:
-        session = cls(**{**packed, "settings": Settings(**packed["settings"])})
-        session.reader = packed["reader"] and Reader(*packed["reader"])
-        session.tracker = packed["tracker"] and Tracker.unpack(packed["tracker"])
-        return session
+        watcher = cls(**{**packed, "settings": Settings(**packed["settings"])})
+        watcher.reader = packed["reader"] and Reader(*packed["reader"])
+        watcher.tracker = packed["tracker"] and Tracker.unpack(packed["tracker"])
+        return watcher
 
 
 def _bandwidth(x: torch.Tensor, channels: int) -> list[float]:
