@@ -58,6 +58,11 @@ class Sample(NamedTuple):
     def learned(self, foam: Foam) -> Foam:
         return foam.learn(self.rows, weight=self.weight, count=self.observations)
 
+    def survey(self, width: np.ndarray, periodic: Periodic) -> Landscape:
+        """The rough landscape of these rows at one bandwidth."""
+        foam = self.learned(foam_for(self.rows, width, periodic))
+        return Landscape(foam.storage, 1 / foam.effective_rows, _SEEDS)
+
 
 class _Trial(NamedTuple):
     width: np.ndarray
@@ -112,14 +117,13 @@ def choose_bandwidth(
     if first.patterns < 2 or varies.sum() < 2:
         return first.width
     # Now that groups are known, try again with each column scaled by its spread within them.
-    foam = sample.learned(foam_for(sample.rows, first.width, periodic))
-    landscape = Landscape(foam.storage, 1 / foam.effective_rows, _SEEDS)
-    kept, owner = landscape.cut(significance_for(foam.dim), None)
+    landscape = sample.survey(first.width, periodic)
+    kept, owner = landscape.cut(significance_for(len(unit)), None)
     some = torch.from_numpy(sample.rows[:: 1 + len(sample.rows) // 1000].copy())
     labels = owner[landscape.minimum_of(some)]
     if (labels < 0).all():
         return first.width
-    offset = foam.storage.space.offset(landscape.minima[kept[labels]], some)[labels >= 0]
+    offset = landscape.storage.space.offset(landscape.minima[kept[labels]], some)[labels >= 0]
     within = offset.abs().quantile(0.7, 0).numpy()
     low, high = np.quantile(within[varies], [0.05, 0.95])
     if within[varies].min() < 0.01 or high < 1.3 * low:
@@ -138,8 +142,7 @@ def _sweep(sample: Sample, width: np.ndarray, limits: Any, periodic: Periodic) -
         tried = np.clip(width * step**number, *limits)
         if trials and (tried == trials[-1].width).all():
             continue
-        foam = sample.learned(foam_for(sample.rows, tried, periodic))
-        landscape = Landscape(foam.storage, 1 / foam.effective_rows, _SEEDS)
+        landscape = sample.survey(tried, periodic)
         # A minimum as shallow as a lone row says nothing about the bandwidth being too small.
         minima = int((landscape.level.exp() > 1.5 * landscape.noise).sum())
         if trials and len(landscape.minima) > limit:

@@ -21,6 +21,7 @@ class Gate:
         self.free = [axis for axis in range(mesh.space.dim) if axis not in mesh.fixed]
         self.waiting: list[tuple[int, list[float]]] = []  #: row numbers and rows
         self.turned_away = 0  #: since the last near row: rows that had company, but no room
+        self._box: np.ndarray | None = None  # around the memory, at the last review
 
     def survey(self, landscape: Landscape) -> None:
         self._box = None

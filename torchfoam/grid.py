@@ -131,10 +131,8 @@ class Grid(Storage):
         for axis, nodes in enumerate(needed):
             nodes = hull(nodes, widen(live[axis], GUARD)) if live else nodes
             # Slack on the side that grew makes the copying cost a constant per row.
-            slack, held = (
-                (max(len(nodes) // (2 * dim), 64 // dim**2) if live else 0),
-                self.window[axis],
-            )
+            slack = max(len(nodes) // (2 * dim), 64 // dim**2) if live else 0
+            held = self.window[axis]
             below = slack if nodes.start < held.start else min(slack, nodes.start - held.start)
             above = slack if nodes.stop > held.stop else min(slack, held.stop - nodes.stop)
             tight.append(fixed.get(axis, nodes))
@@ -167,15 +165,17 @@ class Grid(Storage):
 
     # Reading
 
+    def _gain(self, scale: float = 1.0) -> float:
+        return scale * self.mesh.volume / self.total
+
     def field(self, scale: float = 1.0) -> Lattice:
-        self._lattice.gain = scale * self.mesh.volume / self.total
+        self._lattice.gain = self._gain(scale)
         return self._lattice
 
     def height(self, x: Tensor, log_scale: float, sign: int) -> Tensor:
         scale = sign * math.exp(log_scale)
         if tracing():
-            gain = scale * self.mesh.volume / self.total
-            return reference.height(replace(self._lattice, gain=gain), x).to(x.dtype)
+            return reference.height(replace(self._lattice, gain=self._gain(scale)), x).to(x.dtype)
         field = self.field(scale)
         if not tracked(x):
             return backend(x).gather(field, x.detach(), (0,))[0]
@@ -214,7 +214,7 @@ class Grid(Storage):
 
     def _near_data(self, window: Window, reach: float) -> tuple[Tensor, ...]:
         """The nodes within `reach` bandwidths of the data: index, position, level and score."""
-        index = (part(self.buffer, self.window, window) > FLOOR / self.field().gain).nonzero()
+        index = (part(self.buffer, self.window, window) > FLOOR / self._gain()).nonzero()
         position = self._place(index, window).contiguous()
         level, score = self.climb(position)
         near = ((level > -math.inf) & (score.square().sum(1) < reach**2)).nonzero()[:, 0]
@@ -251,10 +251,8 @@ class Grid(Storage):
                 window[axis] = nodes[max(0, int(first)) : max(0, int(last) + 1)]
             _, position, level, score = self._near_data(window, 3.0)
             if len(position):
-                dents, weight = (
-                    position + score * space.bandwidth,
-                    level + score.square().sum(1) / 2,
-                )
+                dents = position + score * space.bandwidth
+                weight = level + score.square().sum(1) / 2
                 # An extra coordinate turns the largest weighted dent into the nearest point.
                 lifted = torch.cat(
                     [space.embed(dents), (2 * (weight.max() - weight)).sqrt()[:, None]], 1

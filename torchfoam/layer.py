@@ -51,14 +51,14 @@ class FoamLayer(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """`mask` has the leading shape of `x`. Where it is False, rows give 0, unlearned."""
         rows, shape = self.foam.storage.space.rows(x)
-        good = usable = self.foam.storage.space.usable(rows)
+        good = self.foam.storage.space.usable(rows)
         present = None
         if mask is not None:
             present = torch.as_tensor(mask, device=rows.device)
             if present.shape != shape:
                 raise ValueError(f"mask must have shape {shape}, got {tuple(present.shape)}")
             present = present.flatten() != 0
-            good = usable & present
+            good = good & present
         clean = torch.where(good[:, None], rows, 0)
         result = self._train(clean, rows, present) if self.training else self._read(clean)
         absent = math.nan if present is None else torch.where(present, math.nan, 0.0).to(result)
