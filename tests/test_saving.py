@@ -1,7 +1,9 @@
 """What is saved opens whole, and a failed save loses nothing."""
 
 import errno
+import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +16,8 @@ import torch
 from conftest import near, same_state
 
 import torchfoam
-from torchfoam import GridFoam, PointFoam
+from torchfoam import FoamLayer, GridFoam, PointFoam, Tracker
+from torchfoam.cli import main
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -49,6 +52,36 @@ def test_format_1_of_the_jobs_opens():
     assert torchfoam.load(FIXTURES / "Tracker-1.foam").step([0.1, 10.1]).state.tolist() == [0, 1]
     assert torchfoam.load(FIXTURES / "watch-1.foam").rows == 60
     assert torchfoam.load(FIXTURES / "Memory-1.foam").findings().phrases[0].notes == ["B4"] * 4
+
+
+@pytest.mark.parametrize("name", ["grid", "points"])
+def test_format_1_state_dicts_load(name):
+    saved = torch.load(FIXTURES / "state_dicts-1.pt", weights_only=True)
+    foams = {
+        "grid": GridFoam(2, 1.0, forgetting=0.01),
+        "points": PointFoam(2, 1.0, forgetting=0.01, capacity=40),
+    }
+    model = torch.nn.Sequential(FoamLayer(foams[name], "log_density")).eval()
+    model.load_state_dict(saved[name]["state"])
+    near(model(saved["queries"]), saved[name]["answers"], 1e-6)
+    assert (model[0].skipped, model[0].foam.time) == (1, 60)
+
+
+def test_a_format_1_tracker_goes_on_from_its_state_dict():
+    saved = torch.load(FIXTURES / "state_dicts-1.pt", weights_only=True)["tracker"]
+    tracker = Tracker(GridFoam(1, 0.8, forgetting=0.004))
+    tracker.load_state_dict(saved["state"])
+    assert torch.equal(tracker.step(saved["rows"]).state, saved["answers"])
+
+
+@pytest.mark.parametrize(("name", "done"), [("watch-warming-1", 20), ("watch-window-1", 70)])
+def test_format_1_of_watch_resumes(tmp_path, capsys, name, done):
+    state = shutil.copy(FIXTURES / f"{name}.foam", tmp_path)
+    options = ["--json", "--state", state, "--logdir", str(tmp_path)]
+    assert main(["watch", str(FIXTURES / "watch-1.csv"), *options]) == 0
+    answers = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [answer["row"] for answer in answers] == list(range(done, 120))
+    assert torchfoam.load(state).rows == 119  # in windows of two
 
 
 def test_a_state_dict_is_a_snapshot_and_fits_only_its_like(make):

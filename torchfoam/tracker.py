@@ -255,15 +255,28 @@ class _Round:
         self.rows += len(levels)
 
     def pack(self) -> dict[str, Any]:
-        levels = torch.from_numpy(np.concatenate([np.zeros(0), *self.levels]))
-        return vars(self) | {
+        return {
             "judge": self.judge and self.judge.pack(),
-            "levels": levels,
+            "start": self.start,
+            "length": self.length,
+            "patience": self.patience,
             "alarms": list(self.alarms),
+            "levels": torch.from_numpy(np.concatenate([np.zeros(0), *self.levels])),
+            "rows": self.rows,
+            "unknown": self.unknown,
+            "due": self.due,
         }
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any], device: torch.device) -> Self:
-        judge = packed["judge"] and Foam.unpack(packed["judge"], device)
-        levels, alarms = [packed["levels"].cpu().numpy()], list(packed["alarms"])
-        return cls(**{**packed, "judge": judge, "levels": levels, "alarms": alarms})
+        return cls(
+            judge=packed["judge"] and Foam.unpack(packed["judge"], device),
+            start=packed["start"],
+            length=packed["length"],
+            patience=packed["patience"],
+            alarms=list(packed["alarms"]),
+            levels=[packed["levels"].cpu().numpy()],
+            rows=packed["rows"],
+            unknown=packed["unknown"],
+            due=packed["due"],
+        )

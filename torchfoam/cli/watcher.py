@@ -45,6 +45,33 @@ class Settings(NamedTuple):
             )
         return value, math.isnan(rows)
 
+    def pack(self) -> dict[str, Any]:
+        return {
+            "columns": self.columns,
+            "bandwidth": self.bandwidth,
+            "decimal": self.decimal,
+            "half_life": self.half_life,
+            "window": self.window,
+            "false_alarm": self.false_alarm,
+            "warm_up": self.warm_up,
+            "time": self.time,
+            "time_format": self.time_format,
+        }
+
+    @classmethod
+    def unpack(cls, packed: Mapping[str, Any]) -> "Settings":
+        return cls(
+            columns=packed["columns"],
+            bandwidth=packed["bandwidth"],
+            decimal=packed["decimal"],
+            half_life=packed["half_life"],
+            window=packed["window"],
+            false_alarm=packed["false_alarm"],
+            warm_up=packed["warm_up"],
+            time=packed["time"],
+            time_format=packed["time_format"],
+        )
+
 
 class Answers(NamedTuple):
     row: np.ndarray
@@ -219,19 +246,27 @@ class Watcher:
         return [f"{name}[{lag}]" if lag else name for lag in lags for name in names]
 
     def pack(self) -> dict[str, Any]:
-        reader, tracker = self.reader and tuple(self.reader), self.tracker and self.tracker.pack()
-        return vars(self) | {
-            "settings": self.settings._asdict(),
-            "reader": reader,
-            "tracker": tracker,
+        return {
+            "settings": self.settings.pack(),
+            "early": self.early,
+            "rows": self.rows,
+            "reader": self.reader and self.reader.pack(),
+            "tracker": self.tracker and self.tracker.pack(),
+            "recent": self.recent,
+            "last_time": self.last_time,
         }
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any]) -> Self:
-        watcher = cls(**{**packed, "settings": Settings(**packed["settings"])})
-        watcher.reader = packed["reader"] and Reader(*packed["reader"])
-        watcher.tracker = packed["tracker"] and Tracker.unpack(packed["tracker"])
-        return watcher
+        return cls(
+            settings=Settings.unpack(packed["settings"]),
+            early=packed["early"],
+            rows=packed["rows"],
+            reader=packed["reader"] and Reader.unpack(packed["reader"]),
+            tracker=packed["tracker"] and Tracker.unpack(packed["tracker"]),
+            recent=packed["recent"],
+            last_time=packed["last_time"],
+        )
 
 
 def _bandwidth(x: torch.Tensor, channels: int) -> list[float]:

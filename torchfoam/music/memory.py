@@ -161,7 +161,10 @@ class Memory:
 
     def save(self, path: archive.PathLike) -> None:
         """Write a file for `torchfoam.load`."""
-        takes = [(name, torch.tensor(np.array(events))) for name, events in self._takes]
+        takes = [
+            (name, torch.tensor(np.array([events.start, events.stop, events.cents])))
+            for name, events in self._takes
+        ]
         content = {"length": self.length, "foam": self.note_foam.pack(), "takes": takes}
         archive.write(path, "Memory", content)
 
@@ -169,7 +172,9 @@ class Memory:
     def unpack(cls, content: Mapping[str, Any]) -> Self:
         memory = cls(content["length"])
         memory.note_foam = Foam.unpack(content["foam"])
-        memory._takes = [(name, Events(*table.numpy())) for name, table in content["takes"]]
+        for name, table in content["takes"]:
+            start, stop, cents = table.numpy()
+            memory._takes.append((name, Events(start=start, stop=stop, cents=cents)))
         return memory
 
 

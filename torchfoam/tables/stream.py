@@ -5,7 +5,7 @@ import io
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Rows(NamedTuple):
 
 
 class Reader(NamedTuple):
-    """What a stream's lines mean. It holds only plain values, to be saved."""
+    """What a stream's lines mean."""
 
     separator: str
     decimal: str
@@ -91,6 +91,22 @@ class Reader(NamedTuple):
         return cls(
             layout.separator, layout.decimal, names, used, clock, time_format or "", preamble
         ), remarks
+
+    def pack(self) -> tuple[Any, ...]:
+        return (
+            self.separator,
+            self.decimal,
+            self.names,
+            self.used,
+            self.clock,
+            self.time_format,
+            self.preamble,
+        )
+
+    @classmethod
+    def unpack(cls, packed: Sequence[Any]) -> "Reader":
+        separator, decimal, names, used, clock, time_format, preamble = packed
+        return cls(separator, decimal, names, used, clock, time_format, preamble)
 
     def read(self, lines: Sequence[str]) -> Rows:
         skip, width, blank = set(self.preamble), len(self.names), f" \t{self.separator}\ufeff"
