@@ -5,12 +5,14 @@ import oracle
 import pandas as pd
 import pytest
 import torch
-from conftest import near
+from helpers import near
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from torchfoam.estimator import FoamClustering
+
+pytestmark = pytest.mark.slow
 
 
 def groups(rng, centres, size=200):

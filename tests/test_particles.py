@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from conftest import near
+from helpers import near
 from scipy.integrate import solve_ivp
 
 from torchfoam import drive, flow
@@ -48,6 +48,7 @@ def test_flow_on_a_foam(make, rng):
 
 
 @pytest.mark.parametrize("stiffness", [1, 100])
+@pytest.mark.slow
 def test_noise_reaches_the_boltzmann_spread(stiffness):
     def run():
         seeded = torch.Generator().manual_seed(0)
@@ -59,6 +60,7 @@ def test_noise_reaches_the_boltzmann_spread(stiffness):
         assert torch.equal(run(), run())
 
 
+@pytest.mark.slow
 def test_noise_on_a_foam(make, rng):
     foam = make(1, 1.0, periodic={0: (-4, 4)}).learn([0.0])
     x = flow(foam, rng.uniform(-4, 4, 20_000), [0, 50], noise=0.2)[-1]
@@ -96,6 +98,7 @@ def test_a_stimulus_in_continuous_time(make, stimulus):
     near(foam.time, 10, 1e-9)
 
 
+@pytest.mark.slow
 def test_particles_follow_a_foam_as_it_learns(make):
     foam = make(1, 0.5, forgetting=1.0)
     path = drive(foam, lambda t: t / 20, [0, 10, 40], particles=[0.5, -0.5], step=0.5)

@@ -6,20 +6,14 @@ import runpy
 import numpy as np
 import pytest
 import torch
-from conftest import ROOT, near, python, same_state
+from helpers import ROOT, TWO_RANKS, near, python, same_state
 
 import torchfoam
 
-TWO = [
-    "-m",
-    "torch.distributed.run",
-    "--standalone",
-    "--local-addr=127.0.0.1",
-    "--nproc-per-node=2",
-]
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("launcher", [[], TWO], ids=["one process", "two"])
+@pytest.mark.parametrize("launcher", [[], TWO_RANKS], ids=["one process", "two"])
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, launcher):
     def train(folder, *options):
         out = python(
@@ -42,7 +36,7 @@ def test_shards_under_torchrun(tmp_path, rng):
     for number, shard in enumerate(rows):
         np.save(tmp_path / f"{number}.npy", shard)
     python(
-        *TWO,
+        *TWO_RANKS,
         ROOT / "scripts" / "learn_shards.py",
         *tmp_path.glob("*.npy"),
         "--bandwidth=1",
@@ -71,6 +65,11 @@ def test_both_stimuli_converge_and_the_uncorrelated_one_faster():
 def test_the_figures_are_drawn(tmp_path):
     python(ROOT / "scripts" / "figures.py", "--no-grid", "--out", tmp_path)
     assert len(list(tmp_path.glob("fig?.png"))) == 4
+
+
+def test_the_api_reference_is_up_to_date():
+    script = runpy.run_path(ROOT / "scripts" / "reference.py")
+    assert script["PAGE"].read_text("utf-8") == script["page"](), "run scripts/reference.py"
 
 
 def test_the_benchmark_runs():

@@ -12,8 +12,7 @@ FIRST_PROCESS = os.getpid()  # tells a forked child from its parent
 
 if TYPE_CHECKING:
     from . import audio, board, estimator, kernels, music, plot  # noqa: F401
-    from .distributed import merge_ranks
-    from .foam import Foam, GridFoam, PointFoam, Recall
+    from .foam import Foam, GridFoam, PointFoam, Recall, merge_ranks
     from .landscape import Attractors
     from .layer import FoamLayer
     from .loading import load
@@ -48,7 +47,7 @@ _HOMES = {
     "drive": "particles",
     "flow": "particles",
     "load": "loading",
-    "merge_ranks": "distributed",
+    "merge_ranks": "foam",
 }
 _MODULES = ("audio", "board", "estimator", "kernels", "music", "plot")
 

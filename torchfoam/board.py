@@ -14,6 +14,8 @@ from torch import Tensor
 from . import plot
 from .foam import Foam
 
+__all__ = ["figure", "log_audio", "log_figure", "log_foam", "log_paths", "log_text"]
+
 
 def figure(
     draw: Callable[[Axes], Any] | None = None, size: tuple[float, float] = (7, 4.5)

@@ -5,13 +5,15 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClusterMixin
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from .bandwidth import Sample, choose_bandwidth, foam_for, significance_for
+from ._compat import sample_weights
+from .checks import as_float_tensor, as_int, non_negative
 from .foam import Foam, Periodic, PointFoam
 from .kernels import backend
-from .space import Space, non_negative, numbers, whole
+from .space import Space
+from .sweep import Sample, choose_bandwidth, foam_for, significance_for
 
 
 class FoamClustering(ClusterMixin, BaseEstimator):
@@ -73,22 +75,22 @@ class FoamClustering(ClusterMixin, BaseEstimator):
         return self.foam_.classify(self._rows(X, reset=False), **self.cut_).cpu().numpy()
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """The log density at each row. Far from the data it goes on falling."""
+        """`Foam.familiarity` at each row: a log density that goes on falling far from the data."""
         check_is_fitted(self, "foam_")
-        storage = self.foam_.storage
-        rows = storage.space.rows(self._rows(X, reset=False))[0].double()
-        return (storage.familiarity(rows) + storage.space.log_peak).cpu().numpy()
+        return self.foam_.familiarity(self._rows(X, reset=False)).cpu().numpy()
 
     def _rows(self, X: Any, reset: bool) -> Tensor:
         if isinstance(X, Tensor) and X.ndim == 2 and X.numel():
             validate_data(self, X, reset=reset, skip_check_array=True)
-            return numbers(X.detach(), "X").contiguous()
+            return as_float_tensor(X.detach(), "X").contiguous()
         X = X.detach().cpu() if isinstance(X, Tensor) else X
-        return numbers(validate_data(self, X, reset=reset, dtype=["float64", "float32"]), "X")
+        return as_float_tensor(
+            validate_data(self, X, reset=reset, dtype=["float64", "float32"]), "X"
+        )
 
     def _start(self, X: Any, sample_weight: Any, streaming: bool) -> Self:
         if self.n_clusters is not None:
-            whole(self.n_clusters, "n_clusters", 1)
+            as_int(self.n_clusters, "n_clusters", 1)
         x = self._rows(X, reset=True).to(self.device)
         space = Space(
             x.shape[1], 1e-30 if self.bandwidth is None else self.bandwidth, self.periodic, x.device
@@ -142,9 +144,7 @@ def _weights(sample_weight: Any, x: Tensor) -> Tensor | None:
     if sample_weight is None:
         return None
     given = sample_weight.detach().cpu() if isinstance(sample_weight, Tensor) else sample_weight
-    weight = _check_sample_weight(
-        given, np.empty((len(x), 0)), dtype=np.float64, ensure_non_negative=True
-    )
+    weight = sample_weights(given, len(x))
     if not weight.any():
         raise ValueError("sample_weight must hold at least one non-zero weight")
-    return numbers(weight, "sample_weight").to(x.device)
+    return as_float_tensor(weight, "sample_weight").to(x.device)

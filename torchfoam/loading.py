@@ -1,12 +1,20 @@
 """Opening whatever torchfoam has saved."""
 
-from importlib import import_module
 from typing import Any
 
 from . import archive
-from .foam import Device
+from .foam import unpack_foam
+from .space import Device
+from .tracker import Tracker
 
-_HOMES = {"Foam": ".foam", "Tracker": ".tracker", "Memory": ".music"}
+
+def _unpack_memory(content: Any) -> Any:
+    from .music import Memory  # which loads the audio libraries
+
+    return Memory.unpack(content)
+
+
+_UNPACK: dict[str, Any] = {"Foam": unpack_foam, "Tracker": Tracker.unpack, "Memory": _unpack_memory}
 
 
 def load(path: archive.PathLike, *, device: Device | None = None) -> Any:
@@ -22,6 +30,5 @@ def load(path: archive.PathLike, *, device: Device | None = None) -> Any:
         if content["content"] is None:
             raise ValueError(f"{path} was saved during the warm-up, and holds no tracker yet")
     with archive.rebuilding(path):
-        kind = getattr(import_module(_HOMES[content["kind"]], __package__), content["kind"])
-        loaded = kind.unpack(content["content"])
+        loaded = _UNPACK[content["kind"]](content["content"])
     return loaded if device is None else loaded.to(device)

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .checks import as_float_tensor, non_negative
+from .draws import random
 from .foam import Foam
-from .space import non_negative, numbers
-from .storage import random
 
 Field = Callable[[Tensor], Tensor]
 MAX_STEPS = 10_000_000
@@ -43,14 +43,14 @@ def flow(
     times, noise = _times(t), non_negative(noise, "noise")
     force: Field
     if isinstance(potential, Foam):
-        space = potential.storage.space
+        space = potential.space
         rows, shape = space.rows(x)
         space.check(rows.detach())
         start, dtype = rows.double().view(*shape, space.dim), potential.result_type(rows)
         force, unit = potential.force, space.bandwidth
         tolerance = 1e-5 if potential.result_type(start) is torch.float32 else 1e-7
     else:
-        start = numbers(x, "x")
+        start = as_float_tensor(x, "x")
         if not start.isfinite().all():
             raise ValueError("x must be finite")
         force, dtype = _by_autograd(potential), start.dtype
@@ -88,7 +88,7 @@ def flow(
 
 
 def _times(t: Any) -> list[float]:
-    times = numbers(t, "t").detach()
+    times = as_float_tensor(t, "t").detach()
     if times.ndim != 1 or not len(times) or not (times.isfinite().all() & (times.diff() > 0).all()):
         raise ValueError("t must be a sequence of finite, increasing times")
     return times.tolist()
@@ -123,7 +123,7 @@ def _has_other_leaves(result: Tensor, leaf: Tensor) -> bool:
 
 def _foam_step(foam: Foam, noise: float) -> float:
     """A time step in which neither the force nor the noise carries a particle across a dent."""
-    space, levels = foam.storage.space, foam.landscape().level
+    space, levels = foam.space, foam.landscape().log_height
     depth = math.exp(float(levels[0]) + space.log_peak) if len(levels) else 0.0
     return min(space.widths) ** 2 / (8 * depth + 32 * noise)
 
@@ -209,10 +209,12 @@ def _sampled(
     foam: Foam, stimulus: Callable[[Tensor], Any], start: float, end: float
 ) -> tuple[Tensor, Tensor]:
     """Rows and durations for one step, halved until the stimulus moves little within each."""
-    space = foam.storage.space
+    space = foam.space
 
     def at(time: float) -> Tensor:
-        value = numbers(stimulus(torch.tensor(time, dtype=torch.float64)), "the stimulus").detach()
+        value = as_float_tensor(
+            stimulus(torch.tensor(time, dtype=torch.float64)), "the stimulus"
+        ).detach()
         if value.numel() != space.dim or not value.isfinite().all():
             raise ValueError(
                 f"the stimulus must be {space.dim} finite numbers; at {time} it is {value}"

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .space import numbers, whole
+from .checks import as_float_tensor, as_int
 
 
 def delay_embed(series: Any, length: int, lag: int = 1) -> Tensor:
@@ -17,9 +17,9 @@ def delay_embed(series: Any, length: int, lag: int = 1) -> Tensor:
     [[1.0, 3.0], [2.0, 4.0], [3.0, 5.0]]
     """
     length, lag, values = (
-        whole(length, "length", 1),
-        whole(lag, "lag", 1),
-        numbers(series, "series"),
+        as_int(length, "length", 1),
+        as_int(lag, "lag", 1),
+        as_float_tensor(series, "series"),
     )
     if values.ndim not in (1, 2):
         raise ValueError(f"series must have shape (n,) or (n, channels), got {tuple(values.shape)}")

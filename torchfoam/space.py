@@ -1,70 +1,18 @@
 """The space that patterns live in: its axes, their bandwidths and their periods."""
 
 import math
-import operator
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from .checks import as_float_tensor, as_int, interval
 from .kernels import reference
 from .kernels.fields import BANDWIDTH, FARTHEST, PERIOD
 
-PRECISE = (torch.float32, torch.float64)
-_WIDE = {torch.float32: False, torch.float64: True, np.dtype("f4"): False, np.dtype("f8"): True}
 MAX_DIM = 16_384
-
-
-def numbers(value: Any, name: str) -> Tensor:
-    """`value` as a float32 or float64 tensor. It may share the caller's memory."""
-    if isinstance(value, Tensor):
-        if value.dtype in PRECISE:
-            return value
-        if value.is_complex():
-            raise TypeError(f"{name} must hold real numbers, got {value.dtype}")
-        return value.float() if value.is_floating_point() else value.double()
-    if isinstance(value, np.ma.MaskedArray):
-        value = np.ma.filled(value.astype(np.float64), math.nan)
-    try:
-        array = np.asarray(value)
-        if array.dtype.kind not in "fiubO" or value is None:
-            raise TypeError(f"got {array.dtype if value is not None else None}")
-        if array.dtype != np.float32:
-            array = array.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must be a regular array of real numbers: {error}") from None
-    flags = array.flags
-    return torch.from_numpy(array if flags.c_contiguous and flags.writeable else array.copy())
-
-
-def whole(value: Any, name: str, least: int, most: float = math.inf) -> int:
-    """`value` as an int in the given range."""
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be a whole number, got {value!r}") from None
-    if not least <= number <= most:
-        rule = f"at least {least}" if most == math.inf else f"from {least} to {most:,}"
-        raise ValueError(f"{name} must be {rule}, got {number}")
-    return number
-
-
-def non_negative(value: Any, name: str) -> float:
-    """`value` as a finite float that is at least 0."""
-    number = float(value)
-    if not 0 <= number < math.inf:
-        raise ValueError(f"{name} must be finite and not negative, got {number}")
-    return number
-
-
-def interval(value: Any, name: str) -> tuple[float, float]:
-    """`value` as a finite pair with low < high."""
-    pair = numbers(value, name)
-    if pair.shape != (2,) or not (pair.isfinite().all() and pair[0] < pair[1]):
-        raise ValueError(f"{name} must be finite (low, high) with low < high, got {value!r}")
-    return float(pair[0]), float(pair[1])
+Device = torch.device | str | int
 
 
 class Space:
@@ -73,8 +21,8 @@ class Space:
     def __init__(
         self, dim: int, bandwidth: Any, periodic: Mapping[int, Any] | None, device: Any
     ) -> None:
-        self.dim = whole(dim, "dim", 1, MAX_DIM)
-        widths = numbers(bandwidth, "bandwidth").detach()
+        self.dim = as_int(dim, "dim", 1, MAX_DIM)
+        widths = as_float_tensor(bandwidth, "bandwidth").detach()
         if widths.shape not in ((), (1,), (dim,)):
             raise ValueError(f"bandwidth must be one number or {dim}, got shape {[*widths.shape]}")
         self.widths: list[float] = widths.expand(dim).tolist()
@@ -83,7 +31,7 @@ class Space:
         self.periodic: dict[int, tuple[float, float]] = {}
         low, period = [0.0] * dim, [0.0] * dim
         for key, ends in dict(periodic or {}).items():
-            axis = whole(key, "a periodic axis", -dim, dim - 1) % dim
+            axis = as_int(key, "a periodic axis", -dim, dim - 1) % dim
             low[axis], high = self.periodic[axis] = interval(ends, f"periodic[{key}]")
             period[axis] = high - low[axis]
             if period[axis] < self.widths[axis]:
@@ -95,9 +43,6 @@ class Space:
         self.move(self.frame.device)
         #: The log density at the centre of a lone dent.
         self.log_peak = -sum(math.log(width * math.sqrt(2 * math.pi)) for width in self.widths)
-        self._single_shapes: dict[Any, bool] = {(1, dim): True} | (
-            {(dim,): False} if dim > 1 else {}
-        )
         self._farthest = FARTHEST * min(self.widths)
 
     @property
@@ -108,11 +53,11 @@ class Space:
         with torch.inference_mode(False):  # autograd cannot use a tensor made in that mode
             self.frame = self.frame.to(device, copy=True)
         self.device = self.frame.device
-        self._simple = self.frame.is_cpu and not self.periodic
+        self.is_plain = self.frame.is_cpu and not self.periodic
 
     def rows(self, x: Any) -> tuple[Tensor, tuple[int, ...]]:
         """`x` as contiguous rows on this device, and its leading shape."""
-        rows = numbers(x, "x")
+        rows = as_float_tensor(x, "x")
         shape = rows.shape
         leading: tuple[int, ...]
         if len(shape) == 2 and shape[1] == self.dim:
@@ -124,18 +69,6 @@ class Space:
         else:
             raise ValueError(f"x must have shape (..., {self.dim}), got {tuple(shape)}")
         return (rows if rows.device == self.device else rows.to(self.device)).contiguous(), leading
-
-    def single(self, x: Any) -> tuple[list[float], bool, bool] | None:
-        """If `x` is one plain row for the CPU: its values, whether nested, and whether float64.
-
-        Streams of single rows take a short cut, as tensor calls would cost more than the work.
-        """
-        if not self._simple or (type(x) is not Tensor and type(x) is not np.ndarray):
-            return None
-        nested, wide = self._single_shapes.get(x.shape), _WIDE.get(x.dtype)
-        if nested is None or wide is None:
-            return None
-        return x.tolist()[0] if nested else x.tolist(), nested, wide
 
     def holds(self, values: list[float]) -> bool:
         """Whether all these numbers are usable."""

@@ -8,7 +8,8 @@ import pandas as pd
 import soundfile
 
 from torchfoam import audio, music
-from torchfoam.music.events import find_events, to_cents
+from torchfoam.cents import to_cents
+from torchfoam.music.events import find_events
 
 from . import command, row, voice
 

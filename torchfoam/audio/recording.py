@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..archive import PathLike
-from ..space import numbers, whole
+from ..checks import as_float_tensor, as_int
 
 _PIECE = 22  # seconds; with its margins, a length that FFTs like
 MAX_RATE = 768_000
@@ -22,12 +22,12 @@ class Recording:
 
     def __init__(self, blocks: Callable[[], Iterator[Tensor]], rate: Any, name: str) -> None:
         rate = int(rate) if isinstance(rate, float) and rate.is_integer() else rate
-        self.rate = whole(rate, f"the sample rate of {name}", 1000, MAX_RATE)
+        self.rate = as_int(rate, f"the sample rate of {name}", 1000, MAX_RATE)
         self.blocks, self.name = blocks, name
 
     @classmethod
     def of(cls, waveform: Any, sample_rate: int, name: str = "the waveform") -> "Recording":
-        samples = numbers(waveform, "waveform").detach()
+        samples = as_float_tensor(waveform, "waveform").detach()
         if not samples.ndim or not samples.shape[:-1].numel():
             raise ValueError(f"waveform must have shape (..., samples), got {tuple(samples.shape)}")
         return cls(lambda: iter([samples]), sample_rate, name)

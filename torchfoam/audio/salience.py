@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..space import numbers
+from ..checks import as_float_tensor
 from .recording import Recording
 from .spectra import power, vertex
 
@@ -50,7 +50,7 @@ def pitch(waveform: Any, sample_rate: int) -> Pitch:
     >>> round(float(pitch(wave, 8000).hz.nanmedian()))
     220
     """
-    samples = numbers(waveform, "waveform")
+    samples = as_float_tensor(waveform, "waveform")
     frames = listen(Recording.of(samples, sample_rate))
     return Pitch(frames.time, frames.hz.view(*samples.shape[:-1], len(frames.time)))
 

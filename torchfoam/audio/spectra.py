@@ -1,10 +1,24 @@
 """The short-time spectra that both pitch trackers read."""
 
 import math
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
-from torchaudio.functional import spectrogram
+
+
+@cache
+def _spectrogram() -> Any:
+    try:
+        from torchaudio.functional import spectrogram
+    except (ImportError, OSError, RuntimeError) as error:
+        build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU"
+        raise ImportError(
+            f"audio needs torchaudio, which did not load ({' '.join(str(error).split())[:200]}); "
+            f"install the torchaudio built for {build}, from the same index as your torch"
+        ) from error
+    return spectrogram
 
 
 def power(piece: Tensor, rate: int, seconds: float, hop: int, window: int, size: int) -> Tensor:
@@ -13,7 +27,7 @@ def power(piece: Tensor, rate: int, seconds: float, hop: int, window: int, size:
     start = rate - size // 2
     samples = piece[:, start : start + (frames - 1) * hop + size]
     taper = torch.hann_window(window, device=piece.device)
-    spectrum = spectrogram(samples, 0, taper, size, hop, window, None, False, center=False).mT
+    spectrum = _spectrogram()(samples, 0, taper, size, hop, window, None, False, center=False).mT
     return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from .. import board, plot
 from ..archive import write_atomically
+from ..checks import as_int
 from ..estimator import FoamClustering
-from ..space import whole
 from ..tables.columns import named
 from ..tables.files import read_table
 from . import runs, terminal
@@ -17,7 +17,7 @@ from . import runs, terminal
 
 def run(args: Namespace) -> None:
     terminal.spare(args.file, args.labels, "--labels")
-    count = None if args.count is None else whole(args.count, "--count", 1)
+    count = None if args.count is None else as_int(args.count, "--count", 1)
     bandwidth, device = terminal.bandwidth(args), terminal.device(args)
     table = read_table(args.file, args.columns, args.decimal, terminal.encoding(args))
     periodic = dict(_period(option, table.names) for option in args.periodic)

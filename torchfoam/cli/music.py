@@ -9,12 +9,12 @@ import numpy as np
 
 from .. import board, plot
 from ..audio import Recording
+from ..cents import to_cents
+from ..checks import as_int
 from ..foam import GridFoam
 from ..loading import load
 from ..music import Findings, Heard, Memory, Phrase, Recognition, paper
-from ..music.events import to_cents
 from ..particles import flow
-from ..space import whole
 from . import runs, terminal
 
 
@@ -25,7 +25,7 @@ def run(args: Namespace) -> None:
         raise ValueError("--learn needs --memory FILE")
     terminal.spare(args.file, args.memory, "--memory")
     device, length = terminal.device(args), 4 if args.length is None else args.length
-    recording, top = Recording.open(args.file, device), whole(args.top, "--top", 0)
+    recording, top = Recording.open(args.file, device), as_int(args.top, "--top", 0)
     if args.paper:
         return report(paper.analyse(recording, length), recording, args, top)
     memory = Memory(length, device=device)

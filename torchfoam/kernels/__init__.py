@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from .._compat import in_func_transform
 from . import reference
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -35,9 +36,14 @@ def use(name: str) -> Iterator[None]:
         _chosen.reset(token)
 
 
+def compiled_by_default() -> bool:
+    """Whether CPU tensors go to the Numba loops just now."""
+    return not is_compiling() and _chosen.get() in (None, "cpu")
+
+
 def tracing() -> bool:
     """Whether `torch.compile` or `torch.func` is recording, and so must see plain torch."""
-    return is_compiling() or torch._C._are_functorch_transforms_active()
+    return is_compiling() or in_func_transform()
 
 
 def eager(function: _Function) -> _Function:

@@ -21,7 +21,7 @@ FARTHEST = 1e100
 #: A dent on a periodic axis is summed over its images within this many bandwidths.
 IMAGE_REACH = 8.0
 
-# The descent; see `reference.roll`. Lengths are in bandwidths.
+# The descent; see `reference.descend`. Lengths are in bandwidths.
 TRUST = 0.35  # the longest step, unless the dents are far off
 APPROACH = 8.0  # a particle further than this from the dents comes this close in one step
 LATTICE_REACH = 1.5  # the longest step on a lattice, whose cut-off tails overstate the score

@@ -87,7 +87,7 @@ def height(lattice: Lattice, x: Tensor) -> Tensor:
     return torch.where(x.isnan().any(1), math.nan, heights)
 
 
-def log_height(dents: Dents, x: Tensor) -> Tensor:
+def dent_log_height(dents: Dents, x: Tensor) -> Tensor:
     """The log height of the dents at each row, from exact differences."""
     bandwidth = dents.frame[f.BANDWIDTH]
     period = dents.frame[f.PERIOD] / bandwidth
@@ -127,26 +127,28 @@ def gather(lattice: Lattice, x: Tensor, orders: tuple[int, ...]) -> list[Tensor]
     return _differentiate(lambda rows: height(lattice, rows), x, orders, 4 ** x.shape[1])
 
 
-def attend(dents: Dents, x: Tensor, orders: tuple[int, ...]) -> list[Tensor]:
+def log_sum(dents: Dents, x: Tensor, orders: tuple[int, ...]) -> list[Tensor]:
     """The log height (order 0) or its gradient (1), at float64 rows."""
-    return _differentiate(lambda rows: log_height(dents, rows), x, orders, dents.table.numel())
+    return _differentiate(lambda rows: dent_log_height(dents, rows), x, orders, dents.table.numel())
 
 
-def climb(
+def log_height_and_score(
     field: Lattice | Dents, x: Tensor, gather: Callable[..., list[Tensor]] = gather
 ) -> tuple[Tensor, Tensor]:
     """The log height and the score at float64 rows. Flat ground has −inf and 0."""
     if isinstance(field, Dents):
-        level, gradient = attend(field, x, (0, 1))
-        return level, field.frame[f.BANDWIDTH] * gradient
+        log_height, gradient = log_sum(field, x, (0, 1))
+        return log_height, field.frame[f.BANDWIDTH] * gradient
     value, gradient = gather(field, x, (0, 1))
     live = value > f.FLOOR
     score = field.frame[f.BANDWIDTH] * gradient / value[:, None]
     return torch.where(live, value.log(), -math.inf), torch.where(live[:, None], score, 0)
 
 
-def roll(
-    field: Lattice | Dents, x: Tensor, climb: Callable[..., tuple[Tensor, Tensor]] = climb
+def descend(
+    field: Lattice | Dents,
+    x: Tensor,
+    log_height_and_score: Callable[..., tuple[Tensor, Tensor]] = log_height_and_score,
 ) -> tuple[Tensor, Tensor]:
     """Roll a particle from each row to rest. Returns the positions and which came to rest.
 
@@ -161,10 +163,10 @@ def roll(
     nudge = f.NUDGE * (f.GOLDEN_ANGLE * torch.arange(1, x.shape[1] + 1).to(bandwidth)).sin()
     here = wrap(x, field.frame)
     position, rested = here.clone(), torch.zeros_like(here[:, 0], dtype=torch.bool)
-    level, score = climb(field, here)
+    log_height, score = log_height_and_score(field, here)
     which = torch.arange(len(x), device=x.device)
-    moving = (level > -math.inf) & ((x / bandwidth).abs() <= f.FARTHEST).all(1)
-    due, rate = ~rested, torch.ones_like(level)
+    moving = (log_height > -math.inf) & ((x / bandwidth).abs() <= f.FARTHEST).all(1)
+    due, rate = ~rested, torch.ones_like(log_height)
     for count in range(f.MAX_STEPS):
         speed = score.norm(dim=1)
         limit = f.AT_REST + 1e-15 * (here / bandwidth).abs().amax(1)
@@ -176,8 +178,9 @@ def roll(
             keep = moving.nonzero()[:, 0]
             if not len(keep):
                 break
-            which, here, level, score, speed, moving, due, rate, limit = (
-                each[keep] for each in (which, here, level, score, speed, moving, due, rate, limit)
+            which, here, log_height, score, speed, moving, due, rate, limit = (
+                each[keep]
+                for each in (which, here, log_height, score, speed, moving, due, rate, limit)
             )
         longest = (speed / 3).maximum(speed * (1 - 1e-9) - f.APPROACH).clamp(f.TRUST, reach)
         rate = rate.minimum(longest / speed.clamp_min(1e-30))
@@ -185,14 +188,14 @@ def roll(
         due = (due & ~nudged) | (speed > f.FAST + limit)
         step = rate[:, None] * score + nudged[:, None] * nudge
         trial = wrap(here + step * bandwidth, field.frame)
-        new_level, new_score = climb(field, trial)
-        taken = moving & (nudged | (new_level >= level - 1e-12 * (1 + level.abs())))
+        new_log_height, new_score = log_height_and_score(field, trial)
+        taken = moving & (nudged | (new_log_height >= log_height - 1e-12 * (1 + log_height.abs())))
         bend = (step * (score - new_score)).sum(1)
         secant = torch.where(bend > 0, step.square().sum(1) / bend, math.inf).clamp_min(1)
         rate = torch.where(taken, secant, rate / 4)
         here = torch.where(taken[:, None], trial, here)
         score = torch.where(taken[:, None], new_score, score)
-        level = torch.where(taken, new_level, level)
+        log_height = torch.where(taken, new_log_height, log_height)
     position[which] = here
     return position.to(x.dtype), rested
 

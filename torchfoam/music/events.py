@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..audio.salience import PER_SECOND, Frames
+from ..cents import to_cents
 from ..kernels.cpu.launch import kernel
 
 #: Pitches fewer cents apart than this are one note.
@@ -25,14 +26,6 @@ class Events(NamedTuple):
     start: np.ndarray
     stop: np.ndarray
     cents: np.ndarray
-
-
-def to_cents(hz: Any) -> Any:
-    return 6900 + 1200 * np.log2(np.asarray(hz, float) / 440)
-
-
-def to_hz(cents: Any) -> Any:
-    return 440 * 2 ** ((cents - 6900) / 1200)
 
 
 def find_events(frames: Frames) -> Events:

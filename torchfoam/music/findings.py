@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..audio import Pitch
+from ..cents import to_hz
 from ..foam import Foam
-from .events import SAME_NOTE, to_hz
+from .events import SAME_NOTE
 
 _NAMES = ("C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B")
 

@@ -9,10 +9,12 @@ import torch
 
 from .. import archive
 from ..audio import Pitch, Recording, listen
-from ..foam import Device, Foam, GridFoam, PointFoam
+from ..cents import to_hz
+from ..checks import as_int
+from ..foam import Foam, GridFoam, PointFoam, unpack_foam
 from ..series import delay_embed
-from ..space import whole
-from .events import Events, find_events, to_hz
+from ..space import Device
+from .events import Events, find_events
 from .findings import Findings, Phrase, gather_near, name_notes, no_pitch
 
 LONGEST_PHRASE = 64
@@ -51,7 +53,7 @@ class Memory:
     """
 
     def __init__(self, length: int = 4, *, device: Device | None = None) -> None:
-        self.length = whole(length, "length", 2, LONGEST_PHRASE)
+        self.length = as_int(length, "length", 2, LONGEST_PHRASE)
         self.note_foam: Foam = GridFoam(1, _NOTE_WIDTH, device=device)
         # The notes shift a little with each recording, so phrases are learned afresh from these.
         self._takes: list[tuple[str, Events]] = []
@@ -171,7 +173,7 @@ class Memory:
     @classmethod
     def unpack(cls, content: Mapping[str, Any]) -> Self:
         memory = cls(content["length"])
-        memory.note_foam = Foam.unpack(content["foam"])
+        memory.note_foam = unpack_foam(content["foam"])
         for name, table in content["takes"]:
             start, stop, cents = table.numpy()
             memory._takes.append((name, Events(start=start, stop=stop, cents=cents)))

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from ..audio import Recording, highest_peak, peak
+from ..cents import to_cents
+from ..checks import as_int
 from ..foam import Foam, GridFoam, PointFoam
 from ..series import delay_embed
-from ..space import whole
-from .events import to_cents
 from .findings import Findings, Note, Phrase, gather_near, name_notes, no_pitch
 from .memory import LONGEST_PHRASE
 
@@ -32,7 +32,7 @@ def analyse(recording: Recording, length: int = 4) -> Findings:
     Attractors that name the same notes are reported as one, at the deepest. Notes with under 2% of
     the time are left out: they come from windows that straddle a change.
     """
-    length, track = whole(length, "length", 2, LONGEST_PHRASE), highest_peak(recording)
+    length, track = as_int(length, "length", 2, LONGEST_PHRASE), highest_peak(recording)
     sounding = track.hz[track.hz.isfinite()]
     if not len(sounding):
         raise no_pitch(recording.name)

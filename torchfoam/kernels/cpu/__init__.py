@@ -1,21 +1,21 @@
 """The kernels as Numba loops. Each mirrors its definition in `reference`."""
 
-from .cells import cell_keys, neighbours, partition
-from .dents import attend
-from .descent import climb, roll
+from .dents import log_sum
+from .descent import descend, log_height_and_score
+from .grouping import cell_keys, neighbours, partition
 from .lattice import blur, extent, gather, splat
 from .single import RowLoops
 
 __all__ = [
     "RowLoops",
-    "attend",
     "blur",
     "cell_keys",
-    "climb",
+    "descend",
     "extent",
     "gather",
+    "log_height_and_score",
+    "log_sum",
     "neighbours",
     "partition",
-    "roll",
     "splat",
 ]

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from ..fields import BANDWIDTH, FARTHEST, PERIOD, Dents
-from .cells import split
-from .lanes import exp, hold, largest, load, maximum, pointer, rounded, store, total, zeros
+from .grouping import split
 from .launch import each_row, inline, kernel
+from .simd import exp, hold, largest, load, maximum, pointer, rounded, store, total, zeros
 
 WIDTH = 32
 _TILE = (0,) * WIDTH
@@ -32,6 +32,15 @@ class Tiles(NamedTuple):
     tiles: Any
     boxes: Any
     filled: int
+
+
+class Packed(NamedTuple):
+    """Dents as the loops take them."""
+
+    tiles: Any
+    boxes: Any
+    images: Any  #: how many to sum on either side, for each axis
+    log_gain: float
 
 
 @kernel
@@ -52,8 +61,8 @@ def _pack(table: Any, order: Any, bandwidth: Any, tiles: Any, boxes: Any, first:
             boxes[1, line, tile] = max(boxes[1, line, tile], value) if slot else value
 
 
-def arrange(dents: Dents) -> tuple[Any, ...]:
-    """The arguments of `weigh`. New dents are appended to the tiles until too many are unsorted."""
+def arrange(dents: Dents) -> Packed:
+    """New dents are appended to the tiles until too many are unsorted."""
     index, frame, count = dents.index, dents.frame.numpy(), dents.table.shape[0]
     if index is None or index.filled < count:
         table = dents.table.numpy()
@@ -70,7 +79,7 @@ def arrange(dents: Dents) -> tuple[Any, ...]:
     images = np.zeros(frame.shape[1], np.int64)
     for axis, number in dents.images:
         images[axis] = number
-    return index.tiles[: -(-count // WIDTH)], index.boxes, images, math.log(dents.gain)
+    return Packed(index.tiles[: -(-count // WIDTH)], index.boxes, images, math.log(dents.gain))
 
 
 @inline
@@ -145,8 +154,15 @@ def workspace(boxes: Any, dim: int) -> Any:
 
 
 @kernel
-def weigh(
-    field: Any, frame: Any, x: Any, active: Any, level: Any, score: Any, slopes: bool, work: Any
+def sum_tiles(
+    field: Any,
+    frame: Any,
+    x: Any,
+    active: Any,
+    log_height: Any,
+    score: Any,
+    slopes: bool,
+    work: Any,
 ) -> None:
     """The log height, and with `slopes` the score, at the active rows of a group."""
     tiles, boxes, images, log_gain = field
@@ -166,24 +182,24 @@ def weigh(
         best = 0
         for tile in range(len(tiles)):
             best = tile if bounds[row, tile] > bounds[row, best] else best
-        level[row] = largest(_terms(data, best * size, z, row * dim, period, dim, wraps))
+        log_height[row] = largest(_terms(data, best * size, z, row * dim, period, dim, wraps))
         bounds[row, best] = np.inf
         store(pointer(sums), row * WIDTH, zeros(_TILE))
     for tile in range(len(tiles)):
         for row in range(len(x)):
-            if not active[row] or bounds[row, tile] < level[row] - _NEGLIGIBLE:
+            if not active[row] or bounds[row, tile] < log_height[row] - _NEGLIGIBLE:
                 continue
             terms = _terms(data, tile * size, z, row * dim, period, dim, wraps)
             top = largest(terms)
-            if top < level[row] - _NEGLIGIBLE:
+            if top < log_height[row] - _NEGLIGIBLE:
                 continue
             running = load(pointer(sums), row * WIDTH, _TILE)
-            if top > level[row]:
-                shrink, level[row] = math.exp(level[row] - top), top
+            if top > log_height[row]:
+                shrink, log_height[row] = math.exp(log_height[row] - top), top
                 running = running * shrink
                 for axis in range(dim):
                     score[row, axis] *= shrink
-            weights = exp(terms - level[row])
+            weights = exp(terms - log_height[row])
             if wraps:
                 store(pointer(wrapped), dim * WIDTH, weights)
                 for axis in range(dim):
@@ -203,22 +219,22 @@ def weigh(
     for row in range(len(x)):
         if active[row]:
             mass = total(load(pointer(sums), row * WIDTH, _TILE))
-            level[row] += math.log(mass) + log_gain
+            log_height[row] += math.log(mass) + log_gain
             for axis in range(dim):
                 score[row, axis] *= 2 / mass
     hold((field, work))
 
 
 @kernel
-def _attend(
-    field: Any, frame: Any, x: Any, level: Any, score: Any, slopes: bool, first: int, last: int
+def _log_sum(
+    field: Any, frame: Any, x: Any, log_height: Any, score: Any, slopes: bool, first: int, last: int
 ) -> None:
-    work, active = workspace(field[1], x.shape[1]), np.ones(GROUP, np.bool_)
+    work, active = workspace(field.boxes, x.shape[1]), np.ones(GROUP, np.bool_)
     unused = np.empty((GROUP, x.shape[1]))
     for start in range(first, last, GROUP):
         rows = slice(start, min(start + GROUP, last))
         into = score[rows] if slopes else unused
-        weigh(field, frame, x[rows], active, level[rows], into, slopes, work)
+        sum_tiles(field, frame, x[rows], active, log_height[rows], into, slopes, work)
 
 
 def cost(dents: Dents) -> float:
@@ -226,8 +242,10 @@ def cost(dents: Dents) -> float:
     return 100 + dents.table.numel() / 20
 
 
-def attend(dents: Dents, x: Tensor, orders: tuple[int, ...]) -> list[Tensor]:
+def log_sum(dents: Dents, x: Tensor, orders: tuple[int, ...]) -> list[Tensor]:
     rows, frame, order = x.numpy(), dents.frame.numpy(), max(orders)
-    level, score = np.empty(len(rows)), np.empty((len(rows) if order else 0, rows.shape[1]))
-    each_row(_attend, len(rows), cost(dents), arrange(dents), frame, rows, level, score, order > 0)
-    return [torch.from_numpy(score / frame[BANDWIDTH] if k else level) for k in orders]
+    log_height, score = np.empty(len(rows)), np.empty((len(rows) if order else 0, rows.shape[1]))
+    each_row(
+        _log_sum, len(rows), cost(dents), arrange(dents), frame, rows, log_height, score, order > 0
+    )
+    return [torch.from_numpy(score / frame[BANDWIDTH] if k else log_height) for k in orders]

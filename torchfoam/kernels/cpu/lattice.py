@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..fields import SCALE, Lattice
 from . import stencil
-from .lanes import hold, lane, load, maximum, minimum, pointer, store, total, zeros
 from .launch import each_row, implements, kernel, share, threads_for
+from .simd import hold, lane, load, maximum, minimum, pointer, store, total, zeros
 from .stencil import BLOCK
 
 _WIDE, _SIXTEEN = (0,) * 32, (0,) * 16

@@ -17,6 +17,8 @@ import numba.extending
 import torch
 
 from ... import FIRST_PROCESS
+from ..._compat import openmp_parallel
+from .cache import keep
 
 OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
@@ -28,7 +30,6 @@ INLINE: Any = OPTIONS | {
     "no_cpython_wrapper": True,
 }
 
-kernel: Callable[..., Any] = numba.njit(nogil=True, cache=True, **OPTIONS)
 inline: Callable[..., Any] = numba.njit(**INLINE)
 intrinsic: Any = numba.extending.intrinsic
 #: Gives a function a body that is chosen, when compiling, by the types of its arguments.
@@ -38,7 +39,12 @@ _WORTH_A_THREAD = 50_000  # nanoseconds
 
 
 _TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_OPENMP = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+_OPENMP = openmp_parallel()
+
+
+def kernel(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a loop on first use, to run without the GIL."""
+    return keep(numba.njit(nogil=True, **OPTIONS)(loop))
 
 
 @cache

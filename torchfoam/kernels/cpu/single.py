@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 from ..fields import Lattice
-from .descent import _roll
+from .descent import Spline, _descend
 from .lattice import _splat, views
 
 
@@ -18,7 +18,7 @@ def _bound(loop: Any, fixed: tuple[Any, ...], *examples: Any) -> Any:
 
 
 class RowLoops:
-    """`splat` and `roll` for a list of numbers. Valid while the values stay at `address`."""
+    """`splat` and `descend` for a list of numbers. Valid while the values stay at `address`."""
 
     def __init__(self, lattice: Lattice) -> None:
         self.address = lattice.values.data_ptr()
@@ -29,18 +29,19 @@ class RowLoops:
         self._splat = _bound(
             _splat, (self._grid, 1, self._frame, tables, width, self._row), 1.0, 0, 0, 0
         )
-        self._roll: Any = None
+        self._descend: Any = None
 
     def splat(self, row: list[float], weight: float, margin: int) -> int:
         self._pack(self._numbers, 0, *row)
         return self._splat(weight, margin, 0, 1)
 
-    def roll(self, row: list[float], gain: float) -> Any:
+    def descend(self, row: list[float], gain: float) -> Any:
         """The `(1, dim)` resting place, or None."""
-        if not self._roll:
-            example = ((self._grid, gain), self._frame, self._row, self._rested, 0, 1)
-            self._roll = _bound(_roll, (), *example)
+        if not self._descend:
+            example = (Spline(self._grid, gain), self._frame, self._row, self._rested, 0, 1)
+            self._descend = _bound(_descend, (), *example)
         self._pack(self._numbers, 0, *row)
         self._rested[0] = False
-        self._roll((self._grid, gain), self._frame, self._row, self._rested, 0, 1)
+        field = tuple.__new__(Spline, (self._grid, gain))
+        self._descend(field, self._frame, self._row, self._rested, 0, 1)
         return self._row.copy() if self._rested[0] else None

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..fields import LOW, ORIGIN, PERIOD, SCALE
 from ..spline import DERIVATIVES
-from .lanes import lane, load, pointer, store, total
 from .launch import implements, inline
+from .simd import lane, load, pointer, store, total
 
 #: Rows are located this many at a time, in loops that vectorise.
 BLOCK = 128

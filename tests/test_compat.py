@@ -1,0 +1,61 @@
+"""Each private call into a library. A failure here means that the library has moved."""
+
+import math
+import sys
+
+import pytest
+import torch
+
+from torchfoam import _compat
+
+
+def test_in_func_transform():
+    seen = []
+    torch.func.grad(lambda x: (seen.append(_compat.in_func_transform()), x)[1])(torch.ones(()))
+    assert (seen, _compat.in_func_transform()) == ([True], False)
+
+
+def test_in_backward():
+    seen, x = [], torch.ones((), requires_grad=True)
+    x.register_hook(lambda _: seen.append(_compat.in_backward()))
+    (2 * x).backward()
+    assert (seen, _compat.in_backward()) == ([True], False)
+
+
+def test_in_function_forward():
+    class Asks(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * _compat.in_function_forward()
+
+    assert Asks.apply(torch.ones(())) == 1
+    with torch.inference_mode():
+        assert not _compat.in_function_forward()
+    with torch.no_grad():
+        assert not _compat.in_function_forward()
+
+
+def test_under_saving_hooks():
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x):
+        assert _compat.under_saving_hooks()
+    assert not _compat.under_saving_hooks()
+
+
+def test_node_numbers():
+    seen, x = [], torch.ones((), requires_grad=True)
+    number = _compat.next_node_number()
+    y = 2 * x
+    y.grad_fn.register_prehook(lambda _: seen.append(_compat.running_node_number()))
+    y.backward()
+    assert (seen, _compat.running_node_number()) == ([number], math.inf)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other builds use other runtimes")
+def test_openmp_parallel():
+    assert _compat.openmp_parallel()
+
+
+def test_sample_weights():
+    assert _compat.sample_weights(2, 3).tolist() == [2, 2, 2]
+    with pytest.raises(ValueError, match="Negative"):
+        _compat.sample_weights([1, -1], 2)

@@ -1,0 +1,5 @@
+"""`torchfoam watch`"""
+
+from .command import run
+
+__all__ = ["run"]

@@ -1,0 +1,78 @@
+"""The short cut for one row at a time, where tensor calls would cost more than the work.
+
+It serves a plain row, on the compiled CPU kernels, with no periodic axis. Each function declines
+whatever needs more, and the foam then takes its general path, which gives the same result.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, from_numpy
+
+from ..kernels import compiled_by_default
+from ..space import Space
+from .clock import LARGEST_GAIN, exposure
+from .module import FoamModule
+
+_IS_FLOAT64 = {
+    torch.float32: False,
+    torch.float64: True,
+    np.dtype("f4"): False,
+    np.dtype("f8"): True,
+}
+_TRUE = np.ones(1, bool)
+_LONGEST_DECAY = 100.0  # in e-foldings; past it the storage may need rescaling
+
+
+def _plain(space: Space, x: Any) -> tuple[list[float], bool, bool] | None:
+    """The values of a row that suits, whether it is nested, and whether it is float64."""
+    if not (space.is_plain and (type(x) is Tensor or type(x) is np.ndarray)):
+        return None
+    if not compiled_by_default():
+        return None
+    shape = x.shape
+    nested = shape == (1, space.dim)
+    is_float64 = _IS_FLOAT64.get(x.dtype)
+    if is_float64 is None or not (nested or (shape == (space.dim,) and space.dim > 1)):
+        return None
+    return x.tolist()[0] if nested else x.tolist(), nested, is_float64
+
+
+def learn(foam: FoamModule, x: Any, dt: float) -> bool:
+    """Learn `x` if it is such a row, and say whether it was."""
+    storage = foam._storage
+    k = foam.forgetting
+    row = _plain(storage.space, x)
+    if not (row and 0 < dt < LARGEST_GAIN and k * dt < _LONGEST_DECAY):
+        return False
+    decay = math.exp(-k * dt) if k else 1.0
+    weight = exposure(k, dt) if k else dt
+    with foam._lock:
+        clock = foam._clock
+        remembered = clock.mass * decay
+        if not storage.total < LARGEST_GAIN * remembered < 1e50 * LARGEST_GAIN:
+            return False
+        if not storage.least_weight * remembered < weight < remembered / storage.least_weight:
+            return False
+        if not storage.add_row(row[0], weight * storage.total / remembered):
+            return False
+        foam._commit(clock.after((dt, weight, 1.0, 0.0), decay), row[2])
+    return True
+
+
+def recall(foam: FoamModule, x: Any) -> tuple[Tensor, Tensor] | None:
+    """The fields of `Recall`, if `x` is such a row and its particle comes to rest."""
+    storage = foam._storage
+    if not (row := _plain(storage.space, x)):
+        return None
+    values, nested, is_float64 = row
+    with foam._lock:
+        position = storage.descend_row(values) if storage.total else None
+    if position is None:
+        return None
+    if not (foam._dtype is torch.float64 if foam._dtype else is_float64):
+        position = position.astype("f4")
+    found = from_numpy(position), from_numpy(_TRUE.copy())
+    return found if nested else (found[0][0], found[1][0])

@@ -1,0 +1,16 @@
+"""Pictures of foams, drawn on the caller's matplotlib axes. Drawing never changes a foam."""
+
+from .landscapes import hierarchy, history, landscape, paths, states
+from .music import notes, phrases, pitch_track, polygons
+
+__all__ = [
+    "hierarchy",
+    "history",
+    "landscape",
+    "notes",
+    "paths",
+    "phrases",
+    "pitch_track",
+    "polygons",
+    "states",
+]

@@ -1,0 +1,1 @@
+"""How wide a dent should be."""

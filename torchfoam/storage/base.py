@@ -1,0 +1,186 @@
+"""What the foam asks of a storage. A storage sums weighted dents and knows nothing of time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..checks import Amount
+from ..draws import random
+from ..kernels import backend
+from ..kernels.fields import Dents, Lattice
+from ..space import Space
+
+#: The least and the greatest value of each column.
+Box = list[list[float]]
+
+
+class TooLarge(ValueError):
+    """The rows would need more memory than a foam may take."""
+
+
+class Batch(NamedTuple):
+    """Rows to add, with what the foam already knows of them."""
+
+    rows: Tensor
+    weight: Amount
+    total: float  #: the sum of the weights
+    box: Box
+
+
+@dataclass
+class Seeds:
+    """Places that cover the mass, from which particles find every minimum."""
+
+    position: Tensor
+    weight: Tensor  #: the part of the mass that each stands for
+    edges: Tensor  #: `(2, E)` pairs of neighbours
+
+
+@dataclass
+class CellSeeds(Seeds):
+    """Seeds that tile the space."""
+
+    cell: Tensor  #: the sides of the box over which each one's weight is spread
+
+
+class Storage(ABC):
+    """Heights and scores are as defined in `kernels.fields`. Rows are `(n, dim)` and contiguous."""
+
+    name: str  #: of the foam's buffer
+    keys: tuple[str, ...]  #: of its state
+    views: tuple[str, ...]  #: the attributes that refer to the buffer
+    least_weight: float  #: a row with less than this part of the mass is not worth keeping
+    least_persistence: float  #: a barrier below this part of the depth may be made by rounding
+
+    buffer: Tensor
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.total = 0.0  #: the sum of the weights held
+
+    @abstractmethod
+    def scale(self, factor: float) -> None:
+        """Multiply every weight by `factor`, and let go of what vanishes."""
+
+    @abstractmethod
+    def add(self, batch: Batch) -> None:
+        """Add a dent for each row; or raise `TooLarge`, unchanged."""
+
+    @abstractmethod
+    def add_row(self, row: list[float], weight: float) -> bool:
+        """Add one dent if that needs no new room, and say whether it did."""
+
+    @abstractmethod
+    def merge(self, other: Any, factor: float) -> None:
+        """Add `factor` times the dents of another storage of this kind and these settings."""
+
+    def require_room(self, box: Box, share: float) -> None:  # noqa: B027
+        """Raise `TooLarge` if `add` would, once what is held is this `share` of the total."""
+
+    @abstractmethod
+    def field(self) -> Lattice | Dents:
+        """What the kernels read. Here and below, `total` must be positive."""
+
+    @abstractmethod
+    def height(self, x: Tensor, log_scale: float, sign: int) -> Tensor:
+        """`sign * exp(log_scale)` times the height; twice differentiable."""
+
+    @abstractmethod
+    def log_height(self, x: Tensor) -> Tensor:
+        """The log height, finite for every finite row; twice differentiable."""
+
+    @abstractmethod
+    def slope(self, x: Tensor, log_scale: float) -> Tensor:
+        """`exp(log_scale)` times the gradient of the height; differentiable."""
+
+    @abstractmethod
+    def seeds(self, most: int | None) -> Seeds:
+        """With `most`, a storage whose seeds are dear gives a sample, enough for large basins."""
+
+    @abstractmethod
+    def overlap(self, x: Tensor) -> Tensor:
+        """`Σ w g² / Σ w g` at minima, for dents g of peak 1. It scales the sampling noise."""
+
+    @abstractmethod
+    def draw(self, count: int, generator: torch.Generator | None) -> Tensor: ...
+
+    @abstractmethod
+    def state(self) -> dict[str, Tensor]:
+        """Tensors that later learning will not change."""
+
+    @abstractmethod
+    def restore(self, state: Mapping[str, Tensor], total: float) -> None:
+        """Take a copy of `state`, whose weights sum to `total`; or raise `ValueError` unchanged."""
+
+    def settings(self) -> Tensor:
+        """What must be equal for two storages to be interchangeable."""
+        return self.space.frame.clone()
+
+    def outside(self, rows: Tensor, box: Box) -> Tensor | None:
+        """Which rows fall outside the bounds, or None if none does."""
+        return None
+
+    def move(self, device: torch.device) -> None:
+        with torch.inference_mode(False):
+            self.buffer = self.buffer.to(device, copy=self.buffer.is_inference())
+            self.space.move(device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copied, as multiprocessing would share the buffer but not `total`. `move` finishes."""
+        kept = {key: value for key, value in vars(self).items() if key not in self.views}
+        return kept | {"buffer": self.buffer.clone()}
+
+    def log_height_and_score(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The log height and the score at float64 rows."""
+        return backend(x).log_height_and_score(self.field(), x)
+
+    def log_height_without_floor(self, x: Tensor) -> Tensor:
+        """`log_height` at float64 rows, continued so that it goes on falling with distance."""
+        return self.log_height(x)
+
+    def descend(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Where a particle from each row comes to rest, and whether it did."""
+        position, rested = backend(x).descend(self.field(), x)
+        if not rested.all():
+            self.space.check(x)
+            self.rescue(position, rested)
+        for axis, (low, high) in self.space.periodic.items():  # a minimum on the seam has one name
+            along = position[:, axis]
+            along.masked_fill_(along >= high - 1e-5 * self.space.widths[axis], low)
+        return position, rested
+
+    def descend_row(self, row: list[float]) -> np.ndarray | None:
+        """The `(1, dim)` resting place of one row, or None to use `descend`."""
+        x = torch.from_numpy(np.array([row]))
+        position, rested = backend(x).descend(self.field(), x)
+        return position.numpy() if rested else None
+
+    def rescue(self, position: Tensor, rested: Tensor) -> None:  # noqa: B027
+        """Finish, in place, the particles that the kernel left on flat ground."""
+
+    def without_faint(self, batch: Batch) -> Batch | None:
+        """The batch, less the rows too faint to keep beside the total; None if that is all."""
+        least = self.least_weight * (self.total + batch.total)
+        if isinstance(batch.weight, float) or batch.weight.min() > least:
+            return batch if batch.total > least else None
+        bright = batch.weight > least
+        rows = batch.rows[bright]
+        if not len(rows):
+            return None
+        return Batch(rows, batch.weight[bright], batch.total, backend(rows).extent(rows))
+
+    def pick(self, weight: Tensor, count: int, generator: torch.Generator | None) -> Tensor:
+        """Indices drawn by weight. `torch.multinomial` stops at 2²⁴ of them."""
+        running = weight.cumsum(0)
+        draws = random(torch.rand, (count,), generator, running) * running[-1]
+        return torch.searchsorted(running, draws, right=True).clamp_max(len(weight) - 1)
+
+
+def tracked(x: Tensor) -> bool:
+    """Whether autograd will want derivatives with respect to `x`."""
+    return x.requires_grad and torch.is_grad_enabled()
