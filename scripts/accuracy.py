@@ -6,9 +6,14 @@ python scripts/accuracy.py --data ../shared/data [--only clustering]
 import argparse
 from pathlib import Path
 
-from bench import clustering, listening, streams
+from bench import clustering, features, listening, streams
 
 JOBS = {
+    "novelty": features.novelty,
+    "features": features.speed,
+    "codebook": features.codebook,
+    "cases": features.cases,
+    "sizes": features.sizes,
     "clustering": clustering.sets,
     "gaussian": clustering.one_gaussian,
     "merging": clustering.merging,
@@ -22,7 +27,7 @@ JOBS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, required=True, help="holds points/ and melodies/")
+    parser.add_argument("--data", type=Path, required=True, help="see docs/contributing.md")
     parser.add_argument("--only", choices=JOBS, nargs="+", default=list(JOBS))
     args = parser.parse_args()
     for name in args.only:

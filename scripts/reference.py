@@ -18,7 +18,19 @@ SECTIONS = {
     "torchfoam.kernels": [kernels.use],
 }
 #: Torch's own hooks, and calls that the package's parts make on each other.
-HIDDEN = {"named_modules", "pack", "unpack", "options", "result_type", "pieces", "require"}
+HIDDEN = {
+    "named_modules",
+    "hidden",
+    "learn_if",
+    "recall_usable",
+    "share_foam",
+    "pack",
+    "unpack",
+    "options",
+    "result_type",
+    "pieces",
+    "require",
+}
 
 
 def signature(thing: object) -> str:

@@ -2,7 +2,8 @@
 
 import numpy as np
 from scipy import ndimage
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
+from scipy.stats import norm
 
 
 def stream_weights(count, k=0.0, dt=1.0, weight=1.0):
@@ -18,8 +19,8 @@ def _terms(rows, x, bandwidth, weights):
     bandwidth = np.broadcast_to(bandwidth, rows.shape[1])
     weights = np.ones(len(rows)) if weights is None else np.asarray(weights, float)
     offset = (rows - x[:, None]) / bandwidth
-    norm = np.log(bandwidth * np.sqrt(2 * np.pi)).sum()
-    return np.log(weights / weights.sum()) - (offset**2).sum(-1) / 2 - norm, offset / bandwidth
+    scale = np.log(bandwidth * np.sqrt(2 * np.pi)).sum()
+    return np.log(weights / weights.sum()) - (offset**2).sum(-1) / 2 - scale, offset / bandwidth
 
 
 def log_density(rows, x, bandwidth=1.0, weights=None):
@@ -35,13 +36,24 @@ def force(rows, x, bandwidth=1.0, weights=None):
     return (np.exp(terms)[..., None] * slope).sum(1)
 
 
+def score(rows, x, bandwidth=1.0, weights=None):
+    """The gradient of the log density."""
+    terms, slope = _terms(rows, x, bandwidth, weights)
+    return (softmax(terms, axis=1)[..., None] * slope).sum(1)
+
+
+def conditional(rows, x, bandwidth, known):
+    """For one row: the log marginal at its known cells, and the row with the rest at their mean."""
+    width = np.broadcast_to(bandwidth, len(x))[known]
+    terms = norm.logpdf(x[known], rows[:, known], width).sum(1) - np.log(len(rows))
+    return logsumexp(terms), np.where(known, x, softmax(terms) @ rows)
+
+
 def descend(rows, x, bandwidth=1.0, steps=1500):
     """Follow the gradient in short steps."""
     x = np.array(x, float).reshape(len(x), -1)
     for _ in range(steps):
-        terms, slope = _terms(rows, x, bandwidth, None)
-        share = np.exp(terms - logsumexp(terms, axis=1, keepdims=True))
-        x += 0.3 * np.square(bandwidth) * (share[..., None] * slope).sum(1)
+        x += 0.3 * np.square(bandwidth) * score(rows, x, bandwidth)
     return x
 
 

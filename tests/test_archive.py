@@ -113,7 +113,7 @@ def test_bad_files(tmp_path):
     for saved, cause in [
         ({"weight": torch.ones(1)}, "not a torchfoam file"),
         (Runs(tmp_path / "ran"), "not a torchfoam file"),
-        (content | {"version": 2}, "newer"),
+        (content | {"version": 3}, "newer"),
         (content | {"content": {}}, "damaged"),
     ]:
         torch.save(saved, path)

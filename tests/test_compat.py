@@ -5,6 +5,8 @@ import sys
 
 import pytest
 import torch
+import torch.distributed as dist
+from torch.nn.modules.module import register_module_module_registration_hook
 
 from torchfoam import _compat
 
@@ -53,6 +55,25 @@ def test_node_numbers():
 @pytest.mark.skipif(sys.platform != "linux", reason="other builds use other runtimes")
 def test_openmp_parallel():
     assert _compat.openmp_parallel()
+
+
+def test_version():
+    x = torch.zeros(1)
+    before = _compat.version(x)
+    assert _compat.version(x.detach().add_(1)) == before + 1
+
+
+def test_leave_out_of_ddp(tmp_path):
+    dist.init_process_group("gloo", f"file://{tmp_path / 'store'}", world_size=1, rank=0)
+    hook = register_module_module_registration_hook(
+        lambda parent, name, _: _compat.leave_out_of_ddp(parent, ["running_var"])
+    )
+    try:
+        wrapper = torch.nn.parallel.DistributedDataParallel(torch.nn.BatchNorm1d(1))
+    finally:
+        hook.remove()
+        dist.destroy_process_group()
+    assert set(wrapper.named_module_buffers) == {"running_mean", "num_batches_tracked"}
 
 
 def test_sample_weights():

@@ -13,7 +13,7 @@ LEVELS = [
     "board loading",
     "plot",
     "music estimator tracker layer",
-    "sweep",
+    "sweep admission",
     "audio tables particles series",
     "foam",
     "scale",
@@ -21,7 +21,8 @@ LEVELS = [
     "storage",
     "space",
     "kernels",
-    "archive cents checks draws gradients _compat",
+    "gradients",
+    "archive cents checks draws _compat",
 ]
 DEPTH = {part: depth for depth, row in enumerate(LEVELS) for part in row.split()}
 MODEL = {"foam", "scale", "landscape", "storage"}

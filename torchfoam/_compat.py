@@ -5,6 +5,7 @@
 
 import ctypes
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,15 @@ def running_node_number() -> float:
     """The number of the operation whose backward is running, or infinity."""
     node = torch._C._current_autograd_node()
     return node._sequence_nr() if node else math.inf
+
+
+#: How many times torch has written to a tensor in place.
+version = operator.attrgetter("_version")
+
+
+def leave_out_of_ddp(wrapper: Any, names: list[str]) -> None:
+    """Keep a `DistributedDataParallel` that is being made from broadcasting these buffers."""
+    wrapper.parameters_to_ignore.update(names)
 
 
 def openmp_parallel() -> Any:

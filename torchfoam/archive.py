@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-VERSION = 1
+VERSION = 2
 PathLike = str | os.PathLike[str]
 
 
@@ -62,7 +62,7 @@ def read(path: PathLike) -> dict[str, Any]:
             raise ValueError(f"{path} is cut off, damaged, or not a torchfoam file") from error
     if not isinstance(content, dict) or content.get("format") != "torchfoam":
         raise ValueError(f"{path} is not a torchfoam file; it was not written by save()")
-    if content.get("version") != VERSION:
+    if content.get("version") not in range(1, VERSION + 1):
         raise ValueError(
             f"{path} has format version {content.get('version')}, newer than the {VERSION} that "
             "this release reads; upgrade torchfoam"

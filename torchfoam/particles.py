@@ -1,5 +1,6 @@
 """Eq. 1 in time: particles in a potential, which may be learning as they move."""
 
+import copy
 import math
 from collections.abc import Callable
 from itertools import pairwise
@@ -10,10 +11,11 @@ from torch import Tensor
 
 from .checks import as_float_tensor, non_negative
 from .draws import random
-from .foam import Foam
+from .foam import Foam, GridFoam
 
 Field = Callable[[Tensor], Tensor]
 MAX_STEPS = 10_000_000
+_SMALL = 1 << 20  # numbers held, and read in a step
 
 
 def flow(
@@ -41,6 +43,10 @@ def flow(
     0.368
     """
     times, noise = _times(t), non_negative(noise, "noise")
+    if isinstance(potential, Foam) and _quicker_on_host(potential, x):
+        start = as_float_tensor(x, "x").cpu()
+        path = flow(copy.deepcopy(potential).cpu(), start, times, noise=noise, generator=generator)
+        return path.to(potential.device)
     force: Field
     if isinstance(potential, Foam):
         space = potential.space
@@ -85,6 +91,15 @@ def flow(
         cause = str(error).split(":")[0]
         raise ValueError(f"the flow diverged, or its force is not finite ({cause})") from None
     return (origin + travelled * unit).to(dtype)
+
+
+def _quicker_on_host(foam: Foam, x: Any) -> bool:
+    """An adaptive solver waits for a device at every step, which small jobs do not repay."""
+    if foam.device.type == "cpu" or [*foam.parameters()]:
+        return False
+    memory = next(foam.buffers()).numel()
+    each = 4**foam.dim if isinstance(foam, GridFoam) else memory / foam.dim
+    return memory <= _SMALL and as_float_tensor(x, "x").numel() * each <= _SMALL
 
 
 def _times(t: Any) -> list[float]:
@@ -191,7 +206,7 @@ def drive(
     path = None if particles is None else [flow(foam, particles, [0.0])[0]]
     for start, end in pairwise(times):
         count = math.ceil((end - start) / step)
-        edges = torch.linspace(start, end, count + 1, dtype=torch.float64).tolist()
+        edges = torch.linspace(start, end, count + 1, dtype=torch.float64, device="cpu").tolist()
         pieces = [_sampled(foam, stimulus, a, b) for a, b in pairwise(edges)]
         if path is None:
             rows, dt = (torch.cat(each) for each in zip(*pieces, strict=True))
@@ -213,7 +228,7 @@ def _sampled(
 
     def at(time: float) -> Tensor:
         value = as_float_tensor(
-            stimulus(torch.tensor(time, dtype=torch.float64)), "the stimulus"
+            stimulus(torch.tensor(time, dtype=torch.float64, device="cpu")), "the stimulus"
         ).detach()
         if value.numel() != space.dim or not value.isfinite().all():
             raise ValueError(

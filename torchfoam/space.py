@@ -12,6 +12,8 @@ from .kernels import reference
 from .kernels.fields import BANDWIDTH, FARTHEST, PERIOD
 
 MAX_DIM = 16_384
+NARROWEST, WIDEST = 1e-50, 1e50  #: bandwidths
+Periodic = Mapping[int, tuple[float, float]]
 Device = torch.device | str | int
 
 
@@ -23,10 +25,11 @@ class Space:
     ) -> None:
         self.dim = as_int(dim, "dim", 1, MAX_DIM)
         widths = as_float_tensor(bandwidth, "bandwidth").detach()
+        widths = torch.ones(widths.shape, device="cpu") if widths.is_meta else widths
         if widths.shape not in ((), (1,), (dim,)):
             raise ValueError(f"bandwidth must be one number or {dim}, got shape {[*widths.shape]}")
         self.widths: list[float] = widths.expand(dim).tolist()
-        if not all(1e-50 < width < 1e50 for width in self.widths):
+        if not all(NARROWEST < width < WIDEST for width in self.widths):
             raise ValueError(f"bandwidth must be positive, from 1e-50 to 1e50, got {bandwidth!r}")
         self.periodic: dict[int, tuple[float, float]] = {}
         low, period = [0.0] * dim, [0.0] * dim
@@ -39,8 +42,11 @@ class Space:
                     f"the bandwidth of axis {axis}, {self.widths[axis]:g}, must not exceed its "
                     f"period, {period[axis]:g}"
                 )
-        self.frame = torch.tensor([self.widths, low, period], dtype=torch.float64, device=device)
-        self.move(self.frame.device)
+        self.settings = [self.widths, low, period]
+        with torch.inference_mode(False):  # autograd cannot use a tensor made in that mode
+            self.frame = torch.tensor(self.settings, dtype=torch.float64, device=device)
+        self.device = self.frame.device
+        self.is_plain = self.frame.is_cpu and not self.periodic
         #: The log density at the centre of a lone dent.
         self.log_peak = -sum(math.log(width * math.sqrt(2 * math.pi)) for width in self.widths)
         self._farthest = FARTHEST * min(self.widths)
@@ -49,11 +55,17 @@ class Space:
     def bandwidth(self) -> Tensor:
         return self.frame[BANDWIDTH]
 
-    def move(self, device: torch.device) -> None:
-        with torch.inference_mode(False):  # autograd cannot use a tensor made in that mode
-            self.frame = self.frame.to(device, copy=True)
-        self.device = self.frame.device
-        self.is_plain = self.frame.is_cpu and not self.periodic
+    @classmethod
+    def provisional(cls, dim: int, periodic: Periodic | None, device: Device | None) -> "Space":
+        """With a bandwidth of 1, or less on a short periodic axis, until one can be chosen."""
+        ranges = cls(dim, 2 * NARROWEST, periodic, "cpu").periodic
+        widths = [1.0] * dim
+        for axis, (low, high) in ranges.items():
+            widths[axis] = min(1.0, (high - low) / 4)
+        return cls(dim, widths, periodic, device)
+
+    def with_bandwidth(self, bandwidth: Any, device: Device | None = None) -> "Space":
+        return Space(self.dim, bandwidth, self.periodic, device or self.device)
 
     def rows(self, x: Any) -> tuple[Tensor, tuple[int, ...]]:
         """`x` as contiguous rows on this device, and its leading shape."""
@@ -71,12 +83,13 @@ class Space:
         return (rows if rows.device == self.device else rows.to(self.device)).contiguous(), leading
 
     def holds(self, values: list[float]) -> bool:
-        """Whether all these numbers are usable."""
-        return all(abs(value) <= self._farthest for value in values)
+        """Whether these numbers are surely all usable."""
+        return sum(map(abs, values)) <= self._farthest  # a NaN shows in the sum
 
     def usable(self, rows: Tensor) -> Tensor:
         """Which rows are finite, and small enough to compute with."""
-        return (rows.double().abs() <= self._farthest).all(1)
+        largest = rows.detach().abs().amax(1)
+        return largest <= min(self._farthest, torch.finfo(rows.dtype).max)
 
     def check(self, rows: Tensor, box: list[list[float]] | None = None) -> None:
         """Refuse the first row that is not usable. A `box` around the rows saves the search."""

@@ -24,40 +24,26 @@ def test_the_default_kernels(make, device, dim, count):
 
 
 @needs_triton
-@pytest.mark.parametrize("dim", [1, 2, 3, 4])
 @pytest.mark.slow
-def test_triton_in_the_interpreter(dim):
-    python(WORKERS / "interpreted.py", dim, env=os.environ | {"TRITON_INTERPRET": "1"})
+@pytest.mark.parametrize("job", ["grids", "dents"])
+def test_triton_in_the_interpreter(job):
+    python(WORKERS / "interpreted.py", job, env=os.environ | {"TRITON_INTERPRET": "1"})
 
 
 @needs_triton
-@pytest.mark.parametrize("dim", [1, 2, 3, 4])
 @pytest.mark.slow
-def test_triton_compiles_for_sm_90(dim):
-    import triton
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
+@pytest.mark.parametrize(("capability", "dims", "wide"), [(80, "2", "128,768"), (90, "1,3", "384")])
+def test_triton_compiles_without_spills(capability, dims, wide):
+    lines = python(WORKERS / "compiled.py", capability, dims, wide).splitlines()
+    assert len(lines) > 10
+    assert not [line for line in lines if not line.endswith("stack: 0")]
 
-    from torchfoam.kernels.cuda import lattice as cuda
 
-    def build(kernel, **constants):
-        kinds = dict.fromkeys(["values", "frame", "tables", "weight", "gain"], "*fp64")
-        kinds |= dict.fromkeys(["x", "value", "gradient", "hessian"], "*fp32") | {"shape": "*i64"}
-        kinds |= dict.fromkeys(constants, "constexpr")
-        source = ASTSource(
-            kernel, {name: kinds.get(name, "i32") for name in kernel.arg_names}, constants
-        )
-        return triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm
-
-    for width in (4, 24):
-        rows, nodes = cuda.tile(dim, width)
-        # Triton turns an integer argument of 1 into a constant.
-        for ones in ({}, {"count": 1, "copies": 1, "weight_step": 1}):
-            built = build(cuda.splat_kernel, DIM=dim, WIDTH=width, ROWS=rows, NODES=nodes, **ones)
-            assert built["cubin"]
-            assert "add.f64" in built["ptx"]
-    for order in range(3):
-        assert build(cuda.gather_kernel, DIM=dim, ORDER=order, ROWS=cuda.tile(dim, 4)[0])["cubin"]
+@needs_triton
+@pytest.mark.slow
+@pytest.mark.parametrize("jobs", ["budgets", "without_triton", "answers threads rules"])
+def test_on_a_pretend_gpu(jobs):
+    assert python(WORKERS / "on_device.py", *jobs.split()).count("passed") == len(jobs.split())
 
 
 def test_a_grid_past_32_bit_indices_is_refused():
@@ -92,11 +78,10 @@ def test_fewer_rows_than_pieces_of_work(rng, count, threads):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_deterministic_algorithms_choose_the_definition():
+def test_deterministic_algorithms():
     torch.use_deterministic_algorithms(True)
     try:
         x = torch.randn(100_000, 2, device="cuda")
-        assert kernels.backend(x) is kernels.reference
         assert torch.equal(*(GridFoam(2, 0.3, device="cuda").learn(x).grid for _ in range(2)))
     finally:
         torch.use_deterministic_algorithms(False)

@@ -42,7 +42,9 @@ class Case:
         frame = [*self.frame(self.dim), self.rng.uniform(1.8, 2.2, self.dim), -shape // 2]
         tables = BASIS.repeat(self.dim, 1, 1) if tables is None else tables
         values = self.tensor(self.rng.random(shape))
-        return Lattice(values, self.tensor(frame), tables.to(self.device), 0.7)
+        return Lattice(
+            values, self.tensor(frame), tables.to(self.device), 0.7, basis=BASIS.to(self.device)
+        )
 
     def dents(self):
         size = int(self.rng.choice([1, 31, 33, 400]))
@@ -51,6 +53,18 @@ class Case:
         table = np.c_[self.rng.normal(0, 4, (size, self.dim)), self.rng.random(size), spread]
         images = tuple((int(axis), 3) for axis in np.flatnonzero(frame[2]))
         return Dents(self.tensor(table), self.tensor(frame), 1 / size, images)
+
+    def wide_dents(self):
+        """With rows near them, and a mask."""
+        dim, size = self.rng.integers(17, 70), int(self.rng.choice([1, 40, 256, 600]))
+        centres, bandwidth = self.rng.normal(3, 1, (size, dim)), self.rng.uniform(0.4, 2)
+        spread = self.rng.random(size) * (self.rng.random(size) < 0.3) / 10
+        table = np.c_[centres, self.rng.random(size), spread]
+        frame = [bandwidth * self.rng.uniform(0.8, 1.2, dim), *np.zeros((2, dim))]
+        x = centres[self.rng.integers(size, size=min(self.count, 130))]
+        x = self.tensor(x + self.rng.normal(0, 0.5, x.shape), self.dtype)
+        known = self.tensor(self.rng.random(x.shape) < 0.6, torch.bool)
+        return Dents(self.tensor(table), self.tensor(frame), 1 / size, ()), x, known
 
 
 def test_extent(case):
@@ -118,6 +132,44 @@ def test_partition(case):
         offset = reference.cell_means(z, weight, group, groups)[2]
         scatters.append(float(weight @ offset.square().sum(1)))
     assert scatters[0] <= 1.3 * scatters[1] + 1e-20
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_sums_in_many_dimensions(case, masked):
+    dents, x, known = case.wide_dents()
+    known = known if masked else None
+    found, wanted = (each.log_sum(dents, x, (0, 1), known) for each in (case.kernels, reference))
+    for pair in zip(found, wanted, strict=True):
+        near(*pair, 2e-4 if case.dtype is torch.float32 else 1e-9)
+
+
+def test_conditional_mean_top_terms_and_nearest(case):
+    dents, x, known = case.wide_dents()
+    both, count = (case.kernels, reference), min(3, len(dents.table))
+    near(*(each.conditional_mean(dents, x, known) for each in both), 1e-4)
+    near(*(each.top_terms(dents, x, count, known)[0].diff(dim=1).sum(1) for each in both), 0.02)
+    barred = torch.arange(len(dents.table), device=x.device) % 2 == 1
+    assert torch.equal(*(each.nearest(dents, x, 1, barred) for each in both))
+
+
+def test_descend_in_many_dimensions(case):
+    dents, x, free = (each if at == 0 else each[:5] for at, each in enumerate(case.wide_dents()))
+    free = free if case.rng.random() < 0.5 else None
+    found, wanted = (each.descend(dents, x, free) for each in (case.kernels, reference))
+    near(found[0], wanted[0], 1e-4)
+    assert found[1].all()
+
+
+def test_partners_and_contract(case):
+    dents = case.wide_dents()[0]
+    table = dents.table[:150].repeat(2 if len(dents.table) == 1 else 1, 1)
+    given = table, table[:, -2].clone(), dents.frame[0]
+    found, wanted = (each.partners(*given) for each in (case.kernels, reference))
+    near(found[1], wanted[1], 1e-3)
+    outs = [table.new_empty(len(table) - len(table) // 2, table.shape[1]) for _ in range(2)]
+    for each, out in zip((case.kernels, reference), outs, strict=True):
+        each.contract(*given, *wanted, out)
+    near(*outs, 1e-10)
 
 
 def test_neighbours(case):

@@ -16,7 +16,7 @@ def test_bounds(rng, device, count):
     rows, x = rng.normal(size=(5000, 2)) * 6, rng.uniform(-3, 3, (100, 2))
     rows[7] = 1e30
     foam = GridFoam(2, 1.0, bounds=[(-3, 3), (-3, 3)], device=device)
-    (grid,) = foam.buffers()
+    grid = dict(foam.named_buffers())["grid"]
     for batch in np.split(rows, 5000 // count):
         foam.learn(batch)
     assert foam.grid is grid

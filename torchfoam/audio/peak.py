@@ -34,5 +34,5 @@ def highest_peak(recording: Recording) -> Pitch:
         duration += seconds
     recording.require(duration, WINDOW)
     hz, top = (torch.cat(each) for each in zip(*parts, strict=True))
-    time = torch.arange(len(hz)).to(hz) / PER_SECOND
+    time = torch.arange(len(hz), device=hz.device).to(hz) / PER_SECOND
     return Pitch(time, torch.where(top > 1e-3 * top.max(), hz, math.nan))

@@ -80,7 +80,7 @@ def _combs(device: torch.device) -> list[tuple[slice, Tensor, Tensor]]:
         say = (1 - (place - number).abs()).clamp_min(0)
         used = say.nonzero()[:, 0]
         span = slice(int(used[0]), int(used[-1]) + 1)
-        bins = torch.arange(_SIZE // 2 + 1).to(hz) * rate / _SIZE
+        bins = torch.arange(_SIZE // 2 + 1, device="cpu").to(hz) * rate / _SIZE
         weight = (bins > 30) / (bins + 230)  # the ear's resolution
         ratio = bins[:, None] / hz[span]
         comb = torch.zeros_like(ratio)

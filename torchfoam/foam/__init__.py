@@ -1,9 +1,12 @@
 """The model: the clock, forgetting, module state and the public calls."""
 
+from ..space import Periodic
 from ..storage import TooLarge
 from .distributed import merge_ranks
-from .kinds import GridFoam, Periodic, PointFoam, unpack_foam
+from .grid import GridFoam
 from .model import Foam, Recall
+from .points import PointFoam
+from .unpacking import unpack_foam
 
 __all__ = [
     "Foam",

@@ -7,8 +7,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from .kinds import unpack_foam
 from .model import Foam
+from .unpacking import unpack_foam
 
 _Foam = TypeVar("_Foam", bound=Foam)
 
@@ -34,8 +34,15 @@ def _foam_of(rank: int, foam: Foam) -> Foam:
     if rank == dist.get_rank():
         parcel[0] = foam.pack()
         parcel[0]["state"] = {key: value.cpu() for key, value in parcel[0]["state"].items()}
-    dist.broadcast_object_list(parcel, rank, device=foam.device)
+    dist.broadcast_object_list(parcel, rank, device=_carrier(foam))
     return unpack_foam(parcel[0], foam.device)
+
+
+def _carrier(foam: Foam) -> torch.device:
+    """Where tensors must be for the process group to carry them."""
+    if foam.device.type == "cpu" and dist.get_backend() == "nccl":
+        return torch.device("cuda", torch.cuda.current_device())
+    return foam.device
 
 
 def gather_rows(foam: Foam, rows: Tensor) -> Tensor:
@@ -43,6 +50,7 @@ def gather_rows(foam: Foam, rows: Tensor) -> Tensor:
 
     Foams that have not seen the same stream first take rank 0's, as parameters do under DDP.
     """
+    rows = rows.to(_carrier(foam))
     ranks = range(dist.get_world_size())
     own = [len(rows), rows.dtype is torch.float64, foam.time, foam.mass]
     header = torch.tensor(own, dtype=torch.float64, device=rows.device)
@@ -56,4 +64,5 @@ def gather_rows(foam: Foam, rows: Tensor) -> Tensor:
     padded[: len(rows)] = rows
     parts = [torch.empty_like(padded) for _ in ranks]
     dist.all_gather(parts, padded)
-    return torch.cat([part[: int(count)] for part, count in zip(parts, counts, strict=True)])
+    pairs = zip(parts, counts, strict=True)
+    return torch.cat([part[: int(count)] for part, count in pairs]).to(foam.device)

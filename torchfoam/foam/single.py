@@ -13,8 +13,9 @@ from torch import Tensor, from_numpy
 
 from ..kernels import compiled_by_default
 from ..space import Space
-from .clock import LARGEST_GAIN, exposure
-from .module import FoamModule
+from .clock import LARGEST_GAIN, epoch, exposure
+from .module import AUTOMATIC, FoamModule
+from .witnesses import slot_at
 
 _IS_FLOAT64 = {
     torch.float32: False,
@@ -28,9 +29,9 @@ _LONGEST_DECAY = 100.0  # in e-foldings; past it the storage may need rescaling
 
 def _plain(space: Space, x: Any) -> tuple[list[float], bool, bool] | None:
     """The values of a row that suits, whether it is nested, and whether it is float64."""
-    if not (space.is_plain and (type(x) is Tensor or type(x) is np.ndarray)):
-        return None
-    if not compiled_by_default():
+    if not (
+        compiled_by_default() and space.is_plain and (type(x) is Tensor or type(x) is np.ndarray)
+    ):
         return None
     shape = x.shape
     nested = shape == (1, space.dim)
@@ -42,33 +43,51 @@ def _plain(space: Space, x: Any) -> tuple[list[float], bool, bool] | None:
 
 def learn(foam: FoamModule, x: Any, dt: float) -> bool:
     """Learn `x` if it is such a row, and say whether it was."""
-    storage = foam._storage
     k = foam.forgetting
-    row = _plain(storage.space, x)
+    row = _plain(foam._storage.space, x)
     if not (row and 0 < dt < LARGEST_GAIN and k * dt < _LONGEST_DECAY):
         return False
     decay = math.exp(-k * dt) if k else 1.0
     weight = exposure(k, dt) if k else dt
     with foam._lock:
+        storage = foam._current()
         clock = foam._clock
         remembered = clock.mass * decay
-        if not storage.total < LARGEST_GAIN * remembered < 1e50 * LARGEST_GAIN:
+        if foam._borrowed or not storage.total < LARGEST_GAIN * remembered < 1e50 * LARGEST_GAIN:
             return False
         if not storage.least_weight * remembered < weight < remembered / storage.least_weight:
             return False
+        after = clock.after((dt, weight, 1.0, 0.0), decay)
+        age = k * after[0]
+        turnover = math.log(after[1]) + age
+        before = math.log(clock[1]) + k * clock[0]
+        if foam._bandwidth_source == AUTOMATIC and epoch(turnover) != epoch(before):
+            return False
         if not storage.add_row(row[0], weight * storage.total / remembered):
             return False
-        foam._commit(clock.after((dt, weight, 1.0, 0.0), decay), row[2])
+        slots = foam._slots
+        if (stop := slot_at(turnover, slots)) != slot_at(before, slots):
+            _witness(foam, (stop - 1) % slots, row[0], math.log(weight) + age)
+        foam._commit(after, row[2])
     return True
+
+
+def _witness(foam: FoamModule, slot: int, row: list[float], stamp: float) -> None:
+    """As `Witnesses.take` does for a batch of one."""
+    if foam._witness_arrays is None:
+        foam._witness_arrays = [each.numpy() for each in foam._witnesses]
+    rows, stamps = foam._witness_arrays
+    rows[slot] = row
+    stamps[slot] = stamp
 
 
 def recall(foam: FoamModule, x: Any) -> tuple[Tensor, Tensor] | None:
     """The fields of `Recall`, if `x` is such a row and its particle comes to rest."""
-    storage = foam._storage
-    if not (row := _plain(storage.space, x)):
+    if not (row := _plain(foam._storage.space, x)):
         return None
     values, nested, is_float64 = row
     with foam._lock:
+        storage = foam._current()
         position = storage.descend_row(values) if storage.total else None
     if position is None:
         return None

@@ -4,12 +4,12 @@
 same functions and are imported on first use.
 """
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
 from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
@@ -20,6 +20,7 @@ from torch.compiler import is_compiling
 from .._compat import in_func_transform
 from . import reference
 
+_LOG = logging.getLogger(__name__)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _chosen: ContextVar[str | None] = ContextVar("torchfoam.kernels", default=None)
 
@@ -38,12 +39,27 @@ def use(name: str) -> Iterator[None]:
 
 def compiled_by_default() -> bool:
     """Whether CPU tensors go to the Numba loops just now."""
-    return not is_compiling() and _chosen.get() in (None, "cpu")
+    return not (is_compiling() or torch.jit.is_tracing()) and _chosen.get() in (None, "cpu")
 
 
 def tracing() -> bool:
     """Whether `torch.compile` or `torch.func` is recording, and so must see plain torch."""
     return is_compiling() or in_func_transform()
+
+
+def refuse_capture(rows: Tensor) -> None:
+    """Refuse recorders that would replay the kernels' launches with today's memory baked in."""
+    if is_compiling():
+        return
+    if torch.jit.is_tracing():
+        raise RuntimeError(
+            "torch.jit.trace cannot record a foam; use torch.export or torch.compile"
+        )
+    if rows.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "a CUDA graph cannot record a foam, whose memory moves as it learns; "
+            "call it outside the captured region"
+        )
 
 
 def eager(function: _Function) -> _Function:
@@ -64,9 +80,7 @@ def backend(tensor: Tensor) -> ModuleType:
         return named(name)
     if tensor.is_cpu:
         return named("cpu")
-    if tensor.is_cuda and _has_triton() and not torch.are_deterministic_algorithms_enabled():
-        return named("cuda")
-    return reference
+    return named("cuda") if tensor.is_cuda and _triton_serves(tensor.device) else reference
 
 
 @cache
@@ -76,5 +90,11 @@ def named(name: str) -> ModuleType:
 
 
 @cache
-def _has_triton() -> bool:
-    return find_spec("triton") is not None
+def _triton_serves(device: torch.device) -> bool:
+    """It may be absent, lack a C compiler or Python's headers, or not know this GPU."""
+    try:
+        named("cuda").probe(device)
+    except Exception as error:  # each of those surfaces as a different kind
+        _LOG.warning("Triton cannot run on %s, so torchfoam uses plain torch: %s", device, error)
+        return False
+    return True

@@ -14,9 +14,14 @@ BASIS = torch.tensor(
     [[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]], dtype=torch.float64, device="cpu"
 ).div(6)
 
-_DERIVE = torch.diag(BASIS.new_tensor([1, 2, 3]), 1)
-#: The B-spline and its first two derivatives.
-DERIVATIVES = torch.stack([BASIS, _DERIVE @ BASIS, _DERIVE @ _DERIVE @ BASIS])
+
+def derivatives(basis: Tensor) -> Tensor:
+    """The tables of a spline and of its first two derivatives."""
+    derive = torch.diag(torch.arange(1, 4, device=basis.device).to(basis.dtype), 1)
+    return torch.stack([basis, derive @ basis, derive @ derive @ basis])
+
+
+DERIVATIVES = derivatives(BASIS)
 
 
 def blur_taps(nodes_per_bandwidth: Tensor) -> Tensor:

@@ -156,9 +156,11 @@ class Landscape:
         if isinstance(seeds, CellSeeds) and len(divided):
             divided = divided[weight[divided].topk(min(len(divided), _MOST_DIVIDED)).indices]
             pieces = _PIECES // 4 if len(divided) > _MOST_DIVIDED // 8 else _PIECES
-            sobol = torch.quasirandom.SobolEngine(self.space.dim)
-            spots = sobol.draw(pieces, dtype=torch.float64).to(weight.device)
-            spots = (spots + (0.5 / pieces - 0.5)) * seeds.cell
+            with torch.device("cpu"):
+                spots = torch.quasirandom.SobolEngine(self.space.dim).draw(
+                    pieces, dtype=weight.dtype
+                )
+            spots = (spots.to(weight.device) + (0.5 / pieces - 0.5)) * seeds.cell
             spots = (seeds.position[divided, None] + spots).flatten(0, 1)
             log_heights = self.log_height_at(spots).clamp_min(-1e3).view(-1, pieces)
             parts = log_heights.softmax(1) * weight[divided, None]

@@ -99,7 +99,10 @@ def _crossings(storage: Storage, basins: Basins) -> _Crossings:
     key[edges.shape[1] :] += len(minima) ** 2
     if not isinstance(seeds, CellSeeds) and space.dim <= 3:
         region = ((start / space.bandwidth + step / 2) / _REGION).floor() % 4
-        key = key * 4**3 + (region @ 4 ** torch.arange(space.dim).to(region)).long()
+        key = (
+            key * 4**3
+            + (region @ 4 ** torch.arange(space.dim, device=region.device).to(region)).long()
+        )
     order = guess.argsort(descending=True, stable=True)
     key, again = key[order].sort(stable=True)
     best = order[again][key.diff(prepend=key[:1] - 1) != 0]

@@ -1,21 +1,26 @@
 """The layer: it reads a batch, and then learns it."""
 
+import copy
 import math
-from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .. import admission
 from .._compat import in_backward
-from ..foam import Foam, TooLarge
+from ..checks import as_float_tensor
+from ..foam import Foam, GridFoam
 from ..foam.distributed import gather_rows, several_ranks
-from ..gradients import with_value
+from ..gradients import private_autograd, with_value
 from ..kernels import eager
-from . import replay
+from . import replay, tools
 
 OUTPUTS = ("recall", "potential", "log_density")
-_SPIKE = 200  # bandwidths from the middle of the batch
+_LATEST = 256  # rows kept for logging
+_MAJORITY = 3  # the fewest rows among which one can stand out
 
 
 class FoamLayer(nn.Module):
@@ -23,7 +28,8 @@ class FoamLayer(nn.Module):
 
     In eval mode the foam is frozen and gradients still flow. Under `torch.distributed` every
     rank's rows are learned by all, so all ranks must call the layer together while it trains.
-    Rows with inf or NaN give NaN, are not learned, and are counted in `skipped`.
+    Rows with inf or NaN give NaN, are not learned, and are counted in `skipped`; so are spikes
+    that would stretch a grid, though they are answered.
 
     Args:
         output: `"potential"` or `"log_density"`, of shape `(...)`; or `"recall"`, the attractor
@@ -44,14 +50,22 @@ class FoamLayer(nn.Module):
             raise TypeError(f"foam must be a GridFoam or a PointFoam, got {type(foam).__name__}")
         if output not in OUTPUTS:
             raise ValueError(f"output must be one of {OUTPUTS}, got {output!r}")
-        self.foam, self.output, self.sync = foam, output, sync
+        tools.watch_wrappers()
+        self.foam = foam
+        self.output = output
+        self.sync = sync
         self.skipped = 0
+        self.latest: Tensor | None = None  #: some rows of the last training batch, for logging
         self._answers = replay.Log()
+        self._admission = admission.Admission()
+        self._shares_foam = False
+        self._original: list[FoamLayer] = []  # of a replica; a list hides it from torch
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """`mask` has the leading shape of `x`. Where it is False, rows give 0, unlearned."""
-        rows, shape = self.foam.space.rows(x)
-        good = self.foam.space.usable(rows)
+        space, given = self.foam.space, as_float_tensor(x, "x")
+        rows, shape = space.rows(given)
+        good = space.usable(rows)
         present = None
         if mask is not None:
             present = torch.as_tensor(mask, device=rows.device)
@@ -64,17 +78,17 @@ class FoamLayer(nn.Module):
         absent = math.nan if present is None else torch.where(present, math.nan, 0.0).to(result)
         if self.output == "recall":
             result = torch.where(good, result.T, absent).T.reshape((*shape, rows.shape[1]))
-            return result.to(
-                x.dtype if isinstance(x, Tensor) and x.is_floating_point() else rows.dtype
-            )
-        return torch.where(good, result, absent).to(rows.dtype).reshape(shape)
+            dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else rows.dtype
+        else:
+            result, dtype = torch.where(good, result, absent).reshape(shape), rows.dtype
+        return result.to(given.device if isinstance(x, Tensor) else rows.device, dtype)
 
     def _read(self, rows: Tensor) -> Tensor:
         if self.output == "recall":
-            return _straight_through(rows, self.foam.recall(rows).position)
-        return (
-            self.foam.potential(rows) if self.output == "potential" else self.foam.log_density(rows)
-        )
+            return _straight_through(rows, self.foam.recall_usable(rows).position)
+        if self.output == "potential":
+            return self.foam.potential(rows)
+        return self.foam.log_density(rows)
 
     @eager
     def _train(self, clean: Tensor, rows: Tensor, present: Tensor | None) -> Tensor:
@@ -85,30 +99,51 @@ class FoamLayer(nn.Module):
         else:
             result = self._read(clean)
         rows = rows.detach() if present is None else rows.detach()[present]
-        if self.sync and several_ranks():
-            rows = gather_rows(self.foam, rows)
-        self.__dict__["skipped"] += len(rows) - self._learn(rows)
+        learner = self._original[0] if self._original else self
+        learner._learn(rows.to(learner.foam.device))
         return result
 
-    def _learn(self, rows: Tensor) -> int:
-        """Learn all but the rows that have overflowed, and say how many that is."""
-        space = self.foam.space
-        usable = space.usable(rows)
-        rows = rows if usable.all() else rows[usable]
-        try:
-            self.foam.learn(rows)
-        except TooLarge:  # a few spikes are passed over; a batch that is all too far is an error
-            near = (space.offset(rows.median(0).values, rows).abs() < _SPIKE).all(1)
-            if near.all() or 2 * near.sum() <= len(rows):
-                raise
-            self.foam.learn(rows := rows[near])
-        return len(rows)
+    def _learn(self, rows: Tensor) -> None:
+        own = self.__dict__  # `nn.Module.__setattr__` is slow
+        if self._shares_foam:
+            self.foam = copy.deepcopy(self.foam)
+            own["_shares_foam"] = False
+        foam = self.foam
+        if self.sync and several_ranks():
+            rows = gather_rows(foam, rows)
+        if not len(rows):
+            return
+        own["latest"] = rows[:: 1 + (len(rows) - 1) // _LATEST].clone()
+        if not foam.learn_if(rows, partial(_within_reach, foam)):
+            tame = self._tame(rows[foam.space.usable(rows)])
+            foam.learn(tame)
+            own["skipped"] += len(rows) - len(tame)
+
+    def _tame(self, rows: Tensor) -> Tensor:
+        """All but the wild ones. Most of a batch is never wild: the features have moved."""
+        foam = self.foam
+        if not (isinstance(foam, GridFoam) and len(rows)):
+            return rows
+        values, held = rows.double().cpu().numpy().copy(), foam.extent
+        for axis, (low, high) in foam.bounds.items():  # the foam itself accounts for these
+            values[:, axis] = values[:, axis].clip(low, high)
+        box = None if held is None else np.array(held)
+        if len(rows) >= _MAJORITY:
+            box = admission.hull(box, admission.bulk(values))
+        elif box is None:
+            box = admission.hull(None, values[abs(values).sum(1).argmin()])
+        admitted = self._admission.admit(foam, box, values, round(foam.time))
+        return rows[torch.from_numpy(admitted).to(rows.device)]
 
     def _answer(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         """The output and its gradient, out of sight of checkpointing's hooks."""
         if self.output == "recall":
             return self._read(rows), None
-        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(_same, _same):
+        if any(each.requires_grad for each in self.foam.parameters()):
+            raise NotImplementedError(
+                "a FoamLayer cannot train its bandwidth inside an activation checkpoint"
+            )
+        with private_autograd():
             at = rows.clone().requires_grad_()
             value = self._read(at)
             return value.detach(), torch.autograd.grad(value.sum(), at)[0]
@@ -118,17 +153,19 @@ class FoamLayer(nn.Module):
             return _straight_through(rows, answer.value)
         return with_value(rows, answer.value, answer.gradient, _no_curvature)
 
-    def named_modules(self, *arguments: Any, **options: Any) -> Iterator[tuple[str, Any]]:
-        """Only this layer, which keeps the foam's buffer out of a parent's `buffers()`.
+    def share_foam(self, foam: Foam) -> None:
+        """Read another layer's foam from now on, and take a copy of it before learning."""
+        self.foam = foam
+        self._shares_foam = True
 
-        DDP would broadcast it at every step, and hang when one rank evaluates alone. The foam
-        still follows `state_dict`, `to` and `train`.
-        """
-        found = super().named_modules(*arguments, **options)
-        return (pair for pair in found if pair[1] is not self.foam)
+    def _replicate_for_data_parallel(self) -> Self:
+        """Replicas are thrown away, so they pass their rows on to this layer."""
+        replica = super()._replicate_for_data_parallel()
+        replica._original = [self]
+        return replica
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor(self.skipped)
+        return torch.tensor(self.skipped, device="cpu")
 
     def set_extra_state(self, state: Tensor) -> None:
         self.skipped = int(state)
@@ -141,8 +178,12 @@ def _straight_through(rows: Tensor, value: Tensor) -> Tensor:
     return value + (rows - rows.detach())
 
 
-def _same(tensor: Tensor) -> Tensor:
-    return tensor.detach()
+def _within_reach(foam: Foam, box: list[list[float]]) -> bool:
+    """Whether no row in the box can be wild."""
+    if not isinstance(foam, GridFoam) or len(foam.bounds | foam.periodic) == foam.dim:
+        return True
+    held = foam.extent
+    return held is not None and bool(admission.near(foam, np.array(held), np.array(box)).all())
 
 
 def _no_curvature(_: Tensor) -> Tensor:

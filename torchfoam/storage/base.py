@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..checks import Amount
-from ..draws import random
+from ..draws import by_weight, random
 from ..kernels import backend
 from ..kernels.fields import Dents, Lattice
 from ..space import Space
@@ -30,6 +30,7 @@ class Batch(NamedTuple):
     weight: Amount
     total: float  #: the sum of the weights
     box: Box
+    lightest: float = 0.0  #: a lower bound on the weights
 
 
 @dataclass
@@ -53,8 +54,8 @@ class Storage(ABC):
 
     name: str  #: of the foam's buffer
     keys: tuple[str, ...]  #: of its state
-    views: tuple[str, ...]  #: the attributes that refer to the buffer
     least_weight: float  #: a row with less than this part of the mass is not worth keeping
+    precision: float  #: the part of a dent's peak to which its height is right
     least_persistence: float  #: a barrier below this part of the depth may be made by rounding
 
     buffer: Tensor
@@ -87,16 +88,16 @@ class Storage(ABC):
         """What the kernels read. Here and below, `total` must be positive."""
 
     @abstractmethod
-    def height(self, x: Tensor, log_scale: float, sign: int) -> Tensor:
-        """`sign * exp(log_scale)` times the height; twice differentiable."""
+    def potential(self, x: Tensor) -> Tensor:
+        """Minus the density; twice differentiable."""
 
     @abstractmethod
-    def log_height(self, x: Tensor) -> Tensor:
-        """The log height, finite for every finite row; twice differentiable."""
+    def log_density(self, x: Tensor) -> Tensor:
+        """Finite for every finite row; twice differentiable."""
 
     @abstractmethod
-    def slope(self, x: Tensor, log_scale: float) -> Tensor:
-        """`exp(log_scale)` times the gradient of the height; differentiable."""
+    def force(self, x: Tensor) -> Tensor:
+        """The gradient of the density; differentiable."""
 
     @abstractmethod
     def seeds(self, most: int | None) -> Seeds:
@@ -111,43 +112,57 @@ class Storage(ABC):
 
     @abstractmethod
     def state(self) -> dict[str, Tensor]:
-        """Tensors that later learning will not change."""
+        """The tensors that it holds, by their `keys`."""
 
     @abstractmethod
     def restore(self, state: Mapping[str, Tensor], total: float) -> None:
-        """Take a copy of `state`, whose weights sum to `total`; or raise `ValueError` unchanged."""
+        """Hold these very tensors, whose weights sum to `total`; or raise `ValueError`."""
+
+    @abstractmethod
+    def option(self) -> Any:
+        """The constructor's second argument."""
+
+    def like(self, space: Space) -> Self:
+        """An empty storage of this kind."""
+        return type(self)(space, self.option())  # type: ignore[call-arg]
+
+    def recipe(self) -> tuple[Any, ...]:
+        """What makes an empty one, in plain values: the class, and `Space`'s and its arguments."""
+        return type(self), (self.space.dim, self.space.widths, self.space.periodic), self.option()
+
+    def settings_list(self) -> list[list[float]]:
+        """What must be equal for two storages to be interchangeable."""
+        return self.space.settings
 
     def settings(self) -> Tensor:
-        """What must be equal for two storages to be interchangeable."""
-        return self.space.frame.clone()
+        return self.space.frame.new_tensor(self.settings_list())
 
     def outside(self, rows: Tensor, box: Box) -> Tensor | None:
         """Which rows fall outside the bounds, or None if none does."""
         return None
 
-    def move(self, device: torch.device) -> None:
-        with torch.inference_mode(False):
-            self.buffer = self.buffer.to(device, copy=self.buffer.is_inference())
-            self.space.move(device)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Copied, as multiprocessing would share the buffer but not `total`. `move` finishes."""
-        kept = {key: value for key, value in vars(self).items() if key not in self.views}
-        return kept | {"buffer": self.buffer.clone()}
-
     def log_height_and_score(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The log height and the score at float64 rows."""
         return backend(x).log_height_and_score(self.field(), x)
 
-    def log_height_without_floor(self, x: Tensor) -> Tensor:
-        """`log_height` at float64 rows, continued so that it goes on falling with distance."""
-        return self.log_height(x)
+    def familiarity(self, x: Tensor) -> Tensor:
+        """`log_density` at float64 rows, continued so that it goes on falling with distance."""
+        return self.log_density(x)
 
-    def descend(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Where a particle from each row comes to rest, and whether it did."""
+    def typical_rows(self, count: int) -> Tensor:
+        """Like those learned: draws, with the blur of the dents undone to first order."""
+        draws = self.draw(count, torch.Generator().manual_seed(0))
+        return draws + self.log_height_and_score(draws)[1] * (self.space.bandwidth / 2)
+
+    def descend(self, x: Tensor, usable: bool = False) -> tuple[Tensor, Tensor]:
+        """Where a particle from each row comes to rest, and whether it did.
+
+        Rows that are known to be `usable` are not checked, which on a device saves a wait.
+        """
         position, rested = backend(x).descend(self.field(), x)
-        if not rested.all():
+        if not usable and not rested.all():
             self.space.check(x)
+        if not backend(x).CROSSES_FLAT_GROUND:
             self.rescue(position, rested)
         for axis, (low, high) in self.space.periodic.items():  # a minimum on the seam has one name
             along = position[:, axis]
@@ -166,7 +181,7 @@ class Storage(ABC):
     def without_faint(self, batch: Batch) -> Batch | None:
         """The batch, less the rows too faint to keep beside the total; None if that is all."""
         least = self.least_weight * (self.total + batch.total)
-        if isinstance(batch.weight, float) or batch.weight.min() > least:
+        if isinstance(batch.weight, float) or batch.lightest > least:
             return batch if batch.total > least else None
         bright = batch.weight > least
         rows = batch.rows[bright]
@@ -176,9 +191,7 @@ class Storage(ABC):
 
     def pick(self, weight: Tensor, count: int, generator: torch.Generator | None) -> Tensor:
         """Indices drawn by weight. `torch.multinomial` stops at 2²⁴ of them."""
-        running = weight.cumsum(0)
-        draws = random(torch.rand, (count,), generator, running) * running[-1]
-        return torch.searchsorted(running, draws, right=True).clamp_max(len(weight) - 1)
+        return by_weight(weight, random(torch.rand, (count,), generator, weight))
 
 
 def tracked(x: Tensor) -> bool:

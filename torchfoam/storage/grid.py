@@ -13,8 +13,7 @@ from torch import Tensor
 from ..draws import random
 from ..gradients import with_gradient, with_value
 from ..kernels import backend, named, reference, tracing
-from ..kernels.fields import FLOOR, Lattice
-from ..kernels.spline import BASIS
+from ..kernels.fields import FLOOR, ORIGIN, TAIL_REACH, TAIL_STRIDE, Lattice
 from ..space import Space
 from .base import Batch, Box, CellSeeds, Seeds, Storage, tracked
 from .mesh import GUARD, MAX_CELLS, Mesh, Window, hull, node_count, part, widen
@@ -23,15 +22,14 @@ from .mesh import GUARD, MAX_CELLS, Mesh, Window, hull, node_count, part, widen
 _PATCH_COST = 200_000  # of making a patch at all
 _BLUR_COST = 12  # of each pass over a node of it
 _LEAST_SLACK = 64  # nodes by which a 1-D grid grows at least
-# Distances from the data, in bandwidths.
-_SEED_REACH = 4.2  # seeds this near cover all but 0.1% of the mass
-_TAIL_REACH = 3.0  # nodes this near are accurate enough to rebuild a tail from
+_MATRICES = 2**14  # at once; cuSOLVER fails on twice as many
+_SEED_REACH = 4.2  # bandwidths from the data; seeds this near cover all but 0.1% of the mass
 
 
 class Grid(Storage):
     name = "grid"
     keys = ("grid", "origin")
-    views = ("_lattice", "_loops")
+    precision = 5e-3
     least_weight = FLOOR / 1000
 
     def __init__(self, space: Space, bounds: Sequence[Any] | None) -> None:
@@ -52,14 +50,14 @@ class Grid(Storage):
     def _hold(self, values: Tensor, window: Window) -> None:
         with torch.inference_mode(False):
             self.frame = self.mesh.frame(window)
+            self._origin = self.frame[ORIGIN].long()
         self.buffer, self.window = values, window
-        self._lattice = Lattice(values, self.frame, self.mesh.tables)
+        self._lattice = Lattice(values, self.frame, self.mesh.tables, basis=self.mesh.basis)
         self._loops: Any = None
 
-    def move(self, device: torch.device) -> None:
-        super().move(device)
-        self.mesh.taps, self.mesh.tables = self.mesh.taps.to(device), self.mesh.tables.to(device)
-        self._hold(self.buffer, self.window)
+    def option(self) -> list[Any] | None:
+        bounds = self.mesh.bounds
+        return [bounds.get(axis) for axis in range(self.space.dim)] if bounds else None
 
     # Writing
 
@@ -71,7 +69,7 @@ class Grid(Storage):
         self.total *= factor
 
     def add(self, batch: Batch) -> None:
-        rows, weight, _, box = batch
+        rows, weight, box = batch.rows, batch.weight, batch.box
         kernels = backend(rows)
         if self.space.periodic:
             rows, weight = self._with_images(rows, weight)
@@ -95,8 +93,8 @@ class Grid(Storage):
     def _spread_and_blur(self, rows: Tensor, weight: Tensor | float, window: Window) -> Tensor:
         kernels = backend(rows)
         patch = self._zeros(window)
-        tables = BASIS.to(rows.device).repeat(self.space.dim, 1, 1)
-        lattice = Lattice(patch, self.mesh.frame(window), tables)
+        tables = self.mesh.basis.repeat(self.space.dim, 1, 1)
+        lattice = Lattice(patch, self.mesh.frame(window), tables, basis=self.mesh.basis)
         kernels.splat(lattice, rows, weight, self.mesh.width // 2 - 2)
         return kernels.blur(patch, self.mesh.taps)
 
@@ -135,7 +133,7 @@ class Grid(Storage):
         for axis, (low, high) in self.space.periodic.items():
             reach = (self.mesh.width // 2 + 4) / self.mesh.scale[axis]
             turns = math.ceil(reach / (high - low))
-            shifts = torch.arange(-turns, turns + 1).to(rows) * (high - low)
+            shifts = torch.arange(-turns, turns + 1, device=rows.device).to(rows) * (high - low)
             images = rows[:, axis, None] + shifts
             row, image = ((images > low - reach) & (images < high + reach)).nonzero().unbind(1)
             rows = rows[row]
@@ -194,6 +192,13 @@ class Grid(Storage):
             values = values.amax(0)
         return window or None
 
+    def extent(self) -> Box:
+        pairs = list(zip(self.window, self.mesh.scale, strict=True))
+        return [
+            [nodes.start / scale for nodes, scale in pairs],
+            [nodes.stop / scale for nodes, scale in pairs],
+        ]
+
     def outside(self, rows: Tensor, box: Box) -> Tensor | None:
         beyond = None
         for axis, (low, high) in self.mesh.bounds.items():
@@ -211,8 +216,7 @@ class Grid(Storage):
         self._lattice.gain = self._gain(scale)
         return self._lattice
 
-    def height(self, x: Tensor, log_scale: float, sign: int) -> Tensor:
-        scale = sign * math.exp(log_scale)
+    def _height(self, x: Tensor, scale: float) -> Tensor:
         if tracing():
             return reference.height(replace(self._lattice, gain=self._gain(scale)), x).to(x.dtype)
         field = self.field(scale)
@@ -221,11 +225,17 @@ class Grid(Storage):
         value, gradient, hessian = backend(x).gather(field, x.detach(), (0, 1, 2))
         return with_value(x, value, gradient, partial(_times, hessian))
 
-    def log_height(self, x: Tensor) -> Tensor:
-        return self.height(x, 0.0, 1).clamp_min(FLOOR).log()
+    def potential(self, x: Tensor) -> Tensor:
+        return self._height(x, -math.exp(self.space.log_peak))
 
-    def slope(self, x: Tensor, log_scale: float) -> Tensor:
-        field = self.field(math.exp(log_scale))
+    def log_density(self, x: Tensor) -> Tensor:
+        return self._height(x, 1.0).clamp_min(FLOOR).log() + self.space.log_peak
+
+    def force(self, x: Tensor) -> Tensor:
+        peak = math.exp(self.space.log_peak)
+        if tracing():
+            return torch.func.grad(lambda at: self._height(at, peak).sum())(x)
+        field = self.field(peak)
         if not tracked(x):
             return backend(x).gather(field, x.detach(), (1,))[0]
         _, gradient, hessian = backend(x).gather(field, x.detach(), (0, 1, 2))
@@ -236,7 +246,8 @@ class Grid(Storage):
         value, _, hessian = backend(x).gather(self.field(), x, (0, 1, 2))
         width = self.space.bandwidth
         bend = hessian * width * width[:, None] / value.clamp_min(FLOOR)[:, None, None]
-        return (2 + torch.linalg.eigvalsh(bend).clamp(-1, 0)).prod(1).rsqrt()
+        bends = torch.cat([torch.linalg.eigvalsh(part) for part in bend.split(_MATRICES)])
+        return (2 + bends.clamp(-1, 0)).prod(1).rsqrt()
 
     def _domain(self, stride: int) -> Window:
         """Every `stride`-th node, with each place on a periodic axis counted once."""
@@ -279,16 +290,16 @@ class Grid(Storage):
         The tails that the grid cuts off are rebuilt from the nodes near the data: a node's height
         and score say where a lone dent would have to lie, and how heavy it would have to be.
         """
-        space, domain, margin = self.space, self._domain(4), 16.0
+        space, domain, margin = self.space, self._domain(TAIL_STRIDE), 16.0
         low, high = backend(x).extent(x)
         while True:
             window = list(domain)
             for axis in set(range(space.dim)) - set(space.periodic):
                 nodes, scale, reach = domain[axis], self.mesh.scale[axis], 2 * margin
-                first = (low[axis] * scale - reach - nodes.start) // 4
-                last = (high[axis] * scale + reach - nodes.start) // 4
+                first = (low[axis] * scale - reach - nodes.start) // TAIL_STRIDE
+                last = (high[axis] * scale + reach - nodes.start) // TAIL_STRIDE
                 window[axis] = nodes[max(0, int(first)) : max(0, int(last) + 1)]
-            _, position, log_height, score = self._near_data(window, _TAIL_REACH)
+            _, position, log_height, score = self._near_data(window, TAIL_REACH)
             if len(position):
                 dents = position + score * space.bandwidth
                 weight = log_height + score.square().sum(1) / 2
@@ -306,18 +317,20 @@ class Grid(Storage):
             margin *= 4
 
     def rescue(self, position: Tensor, rested: Tensor) -> None:
+        if rested.all():
+            return
         which = (~rested).nonzero()[:, 0]
         which = which[self.log_height_and_score(position[which].double())[0].isinf()]
         if len(which) and (found := self._nearest_data(position[which].double())):
             end, rested[which] = backend(position).descend(self.field(), found[0])
             position[which] = end.to(position.dtype)
 
-    def log_height_without_floor(self, x: Tensor) -> Tensor:
-        log_height = self.log_height(x)
+    def familiarity(self, x: Tensor) -> Tensor:
+        log_height = self._height(x, 1.0).clamp_min(FLOOR).log()
         flat = (log_height <= math.log(2 * FLOOR)).nonzero()[:, 0]
         if len(flat) and (found := self._nearest_data(x[flat])):
             log_height[flat] = found[1]
-        return log_height
+        return log_height + self.space.log_peak
 
     def draw(self, count: int, generator: torch.Generator | None) -> Tensor:
         window = self._domain(1)
@@ -332,13 +345,12 @@ class Grid(Storage):
 
     # Saving
 
-    def settings(self) -> Tensor:
+    def settings_list(self) -> list[list[float]]:
         ends = [self.mesh.bounds.get(axis, (0.0, 0.0)) for axis in range(self.space.dim)]
-        return torch.cat([self.space.frame, self.frame.new_tensor(ends).T])
+        return [*self.space.settings, *map(list, zip(*ends, strict=True))]
 
     def state(self) -> dict[str, Tensor]:
-        origin = torch.tensor([nodes.start for nodes in self.window], device=self.space.device)
-        return {"grid": self.buffer.clone(), "origin": origin}
+        return {"grid": self.buffer, "origin": self._origin}
 
     def restore(self, state: Mapping[str, Tensor], total: float) -> None:
         values, origin, dim = state["grid"], state["origin"], self.space.dim
@@ -348,9 +360,8 @@ class Grid(Storage):
         window = [range(at, at + size) for at, size in zip(starts, values.shape, strict=True)]
         if any(window[axis] != nodes for axis, nodes in self.mesh.fixed.items()):
             raise ValueError("its grid does not cover the bounds")
-        target = self.buffer if window == self.window else self._zeros(window)
-        self._hold(target.copy_(values), window)
-        self.total = total if target.numel() else 0.0
+        self._hold(values, window)
+        self.total = total if values.numel() else 0.0
 
 
 def _times(hessian: Tensor, direction: Tensor) -> Tensor:

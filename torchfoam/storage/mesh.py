@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..checks import interval
-from ..kernels.spline import blur_taps, dent_tables
+from ..kernels.spline import BASIS, blur_taps, dent_tables
 from ..space import Space
 from .base import Box, TooLarge
 
@@ -38,7 +38,10 @@ class Mesh:
         taps, tables = _stencils(tuple(round(count, 12) for count in nodes))
         self.width = taps.shape[1] + 3  #: of a dent, in nodes
         self.check([range(self.width + 2 * GUARD + 2)] * space.dim)
-        self.taps, self.tables = taps.to(space.device), tables.to(space.device)
+        with torch.inference_mode(False):
+            self.taps = taps.to(space.device)
+            self.tables = tables.to(space.device)
+            self.basis = BASIS.to(space.device)
         #: The height at the centre of a lone dent whose coefficients sum to 1 is 1 / `volume`.
         self.volume = math.prod(count * math.sqrt(2 * math.pi) for count in nodes)
 

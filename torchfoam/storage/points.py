@@ -3,23 +3,25 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..checks import as_int
-from ..draws import random
-from ..gradients import with_gradient, with_value
-from ..kernels import backend, reference, tracing
+from ..draws import evenly, random
+from ..kernels import backend, fields, reference, tracing
 from ..kernels.fields import BANDWIDTH, FLOOR, IMAGE_REACH, Dents
 from ..space import Space
-from .base import Batch, Seeds, Storage, tracked
+from . import merging
+from .base import Batch, Seeds, Storage
+from .sums import Sums
 
 MAX_NUMBERS = 2**30
 _SEED_RADIUS = 0.6  # dents this many bandwidths from each other share a seed
 _NEIGHBOURS = 10
+_GAP = (1.2, 4.0)  # bandwidths between two seeds, at which a basin may hide between them
+_MANY_SEEDS = 2000  # past which fewer of their gaps are tried
 
 
 class Points(Storage):
@@ -27,27 +29,38 @@ class Points(Storage):
 
     name = "dents"
     keys = ("dents",)
-    views = ("_room", "_dents")
+    precision = 1e-12
     least_weight = 1e-200
     least_persistence = 1e-5
 
     def __init__(self, space: Space, capacity: int) -> None:
         super().__init__(space)
         self.capacity = as_int(capacity, "capacity", 2, MAX_NUMBERS // (space.dim + 2))
-        self._images = tuple(
+        self.trained: Tensor | None = None  #: the bandwidth, while it is a parameter
+        self._hold(space.frame.new_zeros(0, space.dim + 2))
+
+    def _hold(self, table: Tensor, room: Tensor | None = None) -> None:
+        space = self.space
+        images = tuple(
             (axis, math.ceil(IMAGE_REACH * space.widths[axis] / (high - low)))
             for axis, (low, high) in space.periodic.items()
         )
-        self._hold(space.frame.new_zeros(0, space.dim + 2))
-
-    def _hold(self, table: Tensor) -> None:
         self.buffer = table
-        self._room: Tensor | None = None
-        self._dents = Dents(table, self.space.frame, 1.0, self._images)
+        self._room = room
+        self._dents = Dents(table, space.frame, 1.0, images)
 
-    def move(self, device: torch.device) -> None:
-        super().move(device)
-        self._hold(self.buffer)
+    def option(self) -> int:
+        return self.capacity
+
+    def set_bandwidth(self, bandwidth: Any) -> None:
+        """Merged dents keep their spread, on the geometric mean of the axes."""
+        old, self.space = self.space, self.space.with_bandwidth(bandwidth)
+        table, room = self.buffer, self._room
+        if len(table) and table[:, -1].any():
+            with torch.inference_mode(False):
+                table, room = table.clone(), None
+            table[:, -1] *= fields.spread_ratio(old.bandwidth, self.space.bandwidth)
+        self._hold(table, room)
 
     # Writing
 
@@ -56,17 +69,40 @@ class Points(Storage):
         self.total *= factor
 
     def add(self, batch: Batch) -> None:
-        rows, weight = batch.rows, batch.weight
-        for start in range(0, rows.shape[0], self.capacity):
-            span = slice(start, start + self.capacity)
-            dents = torch.nn.functional.pad(self.space.wrap(rows[span]).double(), (0, 2))
-            dents[:, -2] = weight if isinstance(weight, float) else weight[span]
-            self._append(dents)
+        """A table is merged just when it overflows, so how the rows were batched does not count."""
+        rows, weight, start = self.space.wrap(batch.rows), batch.weight, 0
+        while start < len(rows):
+            span = slice(start, start + self.capacity + 1 - len(self.buffer))
+            self._append(rows[span], weight if isinstance(weight, float) else weight[span])
+            if len(self.buffer) > self.capacity:
+                self._shrink(merging.spare(self.buffer))
+            start = span.stop
         self.total += batch.total
+
+    def _append(self, rows: Tensor, weight: Tensor | float) -> None:
+        start = len(self.buffer)
+        stop = start + len(rows)
+        if self._room is None or stop > len(self._room):
+            with torch.inference_mode(False):
+                room = self.buffer.new_empty(min(2 * stop, self.capacity + 1), self.space.dim + 2)
+            room[:start] = self.buffer
+            self._room = room
+        new = self._room[start:stop]
+        new[:, :-2] = rows
+        new[:, -2].fill_(weight) if isinstance(weight, float) else new[:, -2].copy_(weight)
+        new[:, -1].zero_()
+        self.buffer = self._dents.table = self._room[:stop]
+
+    def _shrink(self, count: int) -> None:
+        size = len(self.buffer) - count
+        room = merging.merged(
+            self.buffer, self.space.bandwidth, count, max(size, self.capacity + 1)
+        )
+        self._hold(room[:size], room)
 
     def add_row(self, row: list[float], weight: float) -> bool:
         size, room = self.buffer.shape[0], self._room
-        if room is None or size == room.shape[0] or not self.space.holds(row):
+        if room is None or size >= min(room.shape[0], self.capacity) or not self.space.holds(row):
             return False
         room.numpy()[size] = [*row, weight, 0.0]
         self.buffer = self._dents.table = room[: size + 1]
@@ -74,42 +110,20 @@ class Points(Storage):
         return True
 
     def merge(self, other: Any, factor: float) -> None:
-        table = torch.cat([self.buffer, _scaled(other.buffer.to(self.buffer), factor)])
-        self._hold(self._merged(table) if len(table) > self.capacity else table)
+        theirs = _scaled(other.buffer.to(self.buffer), factor)
+        if other.space.widths != self.space.widths:
+            theirs[:, -1] *= fields.spread_ratio(
+                other.space.bandwidth.to(theirs), self.space.bandwidth
+            )
         self.total += factor * other.total
-
-    def _append(self, dents: Tensor) -> None:
-        # Merging exactly when full makes the result independent of how the rows were batched.
-        while self.buffer.shape[0] + dents.shape[0] > self.capacity:
-            free = self.capacity - len(self.buffer)
-            self._hold(self._merged(torch.cat([self.buffer, dents[:free]])))
-            dents = dents[free:]
-        start, stop = self.buffer.shape[0], self.buffer.shape[0] + dents.shape[0]
-        if self._room is None or stop > self._room.shape[0]:
-            with torch.inference_mode(False):
-                self._room = self.buffer.new_zeros(min(2 * stop, self.capacity), dents.shape[1])
-            self._room[:start] = self.buffer
-        self._room[start:stop] = dents
-        self.buffer = self._dents.table = self._room[:stop]
-
-    def _merged(self, table: Tensor, within: float = 0.0) -> Tensor:
-        """Fewer dents with the same mass, mean and total variance."""
-        bright = table[:, -2] > FLOOR / 1000 * table[:, -2].sum()
-        table = table if bright.all() else table[bright]
-        centre, weight, spread = table[:, :-2], table[:, -2], table[:, -1]
-        z = centre / self.space.bandwidth
-        cell = backend(z).partition(
-            z, weight, self.capacity * 3 // 4 if not within else len(z), within
-        )
-        mass, mean, offset = reference.cell_means(z, weight, cell, int(cell.max()) + 1)
-        scatter = weight * (spread + offset.square().mean(1))
-        spread = torch.zeros_like(mass).index_add_(0, cell, scatter) / mass
-        return torch.column_stack([mean * self.space.bandwidth, mass, spread])
+        self._hold(torch.cat([self.buffer, theirs]))
+        while (excess := len(self.buffer) - self.capacity) > 0:
+            self._shrink(min(excess, merging.spare(self.buffer)))
 
     def coarsen(self, within: float) -> None:
         """Merge the dents that lie within this many bandwidths of each other."""
         if len(self.buffer):
-            self._hold(self._merged(self.buffer, within))
+            self._hold(merging.coarsened(self.buffer, self.space.bandwidth, within))
 
     def blur(self) -> float:
         weight, spread = self.buffer[:, -2], self.buffer[:, -1]
@@ -121,40 +135,30 @@ class Points(Storage):
         self._dents.gain = 1 / self.total
         return self._dents
 
-    def _read(self, x: Tensor) -> tuple[Tensor, Tensor, Any]:
-        """The float64 log height, its gradient and its curvature."""
-        field, rows = self.field(), x.detach().double()
-        log_height, gradient = backend(x).log_sum(field, rows, (0, 1))
-        return log_height, gradient, partial(_bend, replace(field, index=None), rows)
+    def sums(self) -> Sums:
+        dents = replace(self._dents, gain=1 / self.total) if tracing() else self.field()
+        return Sums(dents, self.space, self.trained)
 
-    def _exact_log_height(self, x: Tensor) -> Tensor:
-        if tracing():
-            dents = Dents(self.buffer, self.space.frame, 1 / self.total, self._images)
-            return reference.dent_log_height(dents, x.double())
-        if tracked(x):
-            return with_value(x.double(), *self._read(x))
-        return backend(x).log_sum(self.field(), x.detach().double(), (0,))[0]
+    def potential(self, x: Tensor) -> Tensor:
+        return -self.sums().log_density(x).exp()
 
-    def height(self, x: Tensor, log_scale: float, sign: int) -> Tensor:
-        return (sign * (self._exact_log_height(x) + log_scale).exp()).to(x.dtype)
+    def log_density(self, x: Tensor, known: Tensor | None = None) -> Tensor:
+        return self.sums().log_density(x, known)
 
-    def log_height(self, x: Tensor) -> Tensor:
-        return self._exact_log_height(x).clamp_min(torch.finfo(x.dtype).min / 2).to(x.dtype)
+    def force(self, x: Tensor) -> Tensor:
+        return self.sums().force(x)
 
-    def slope(self, x: Tensor, log_scale: float) -> Tensor:
-        log_height, gradient, curvature = self._read(x)
-        if tracked(x):
-            log_height = with_value(x.double(), log_height, gradient, curvature)
-            gradient = with_gradient(x.double(), gradient, curvature)
-        return ((log_height + log_scale).exp()[:, None] * gradient).to(x.dtype)
+    def typical_rows(self, count: int) -> Tensor:
+        return self.buffer[evenly(self.buffer[:, -2], count), :-2]
 
     def overlap(self, x: Tensor) -> Tensor:
         # The square of a dent is a dent narrower by √2.
-        squared = replace(self.field(), table=self.buffer.clone(), index=None)
+        squared = replace(self.field(), table=self.buffer.clone(), index=None, screen=None)
         squared.frame = squared.frame.clone()
         squared.frame[BANDWIDTH] /= math.sqrt(2)
         squared.table[:, -1] *= 2
-        return (backend(x).log_sum(squared, x, (0,))[0] - self._exact_log_height(x)).exp()
+        log_sum = backend(x).log_sum
+        return (log_sum(squared, x, (0,))[0] - log_sum(self.field(), x, (0,))[0]).exp()
 
     def seeds(self, most: int | None) -> Seeds:
         table = self.buffer[self.buffer[:, -2] > self.total * FLOOR / len(self.buffer)]
@@ -165,11 +169,11 @@ class Points(Storage):
         mass, position, _ = reference.cell_means(centre, weight, cell, int(cell.max()) + 1)
         edges = self._edges(position)
         if self.space.dim <= 3:  # where dents are sparse, a shallow basin may lie between them
-            a, b = edges[:, :, : 8 if len(position) < 2000 else 4].sort(0).values.flatten(1)
+            a, b = edges[:, :, : 8 if len(position) < _MANY_SEEDS else 4].sort(0).values.flatten(1)
             pairs = (a * len(position) + b).unique()
             start = position[pairs // len(position)]
             way = self.space.offset(start, position[pairs % len(position)])
-            apart = (way.norm(dim=1) - 2.6).abs() < 1.4
+            apart = (way.norm(dim=1) > _GAP[0]) & (way.norm(dim=1) < _GAP[1])
             between = (start + way * self.space.bandwidth / 2)[apart]
             if len(between):
                 position = torch.cat([position, self.space.wrap(between)])
@@ -180,17 +184,22 @@ class Points(Storage):
         """`(2, n, k)`: each row's index, beside those of its nearest rows."""
         places = self.space.embed(position)
         near = backend(places).neighbours(places, places, min(_NEIGHBOURS + 1, len(places)))
-        return torch.stack([torch.arange(len(near)).to(near)[:, None].expand_as(near), near])
+        return torch.stack(
+            [torch.arange(len(near), device=near.device)[:, None].expand_as(near), near]
+        )
 
     def draw(self, count: int, generator: torch.Generator | None) -> Tensor:
         dents = self.buffer[self.pick(self.buffer[:, -2], count, generator)]
         noise = random(torch.randn, (count, self.space.dim), generator, dents)
-        return dents[:, :-2] + noise * self.space.bandwidth * (1 + dents[:, -1:]).sqrt()
+        return (
+            dents[:, :-2]
+            + noise * self.space.bandwidth * fields.variance(dents[:, -1:], self.space.dim).sqrt()
+        )
 
     # Saving
 
     def state(self) -> dict[str, Tensor]:
-        return {"dents": self.buffer.clone()}
+        return {"dents": self.buffer}
 
     def restore(self, state: Mapping[str, Tensor], total: float) -> None:
         table = state["dents"]
@@ -198,8 +207,7 @@ class Points(Storage):
             raise ValueError(f"its dents of shape {tuple(table.shape)} are of another dimension")
         if len(table) > self.capacity:
             raise ValueError(f"its {len(table)} dents exceed the capacity of {self.capacity}")
-        with torch.inference_mode(False):
-            self._hold(table.detach().to(self.buffer, copy=True).contiguous())
+        self._hold(table)
         self.total = total if len(table) else 0.0
 
 
@@ -209,15 +217,3 @@ def _scaled(table: Tensor, scale: float) -> Tensor:
     table, weight = table[weight > 1e-300], weight[weight > 1e-300]
     table[:, -2] = weight
     return table
-
-
-def _bend(dents: Dents, x: Tensor, direction: Tensor) -> Tensor:
-    """The Hessian of the log height times `direction`, a bounded number of rows at a time."""
-    step, parts = reference.rows_at_once(dents.table.numel(), x), []
-    with torch.enable_grad():
-        for rows, along in zip(x.split(step), direction.split(step), strict=True):
-            rows = rows.clone().requires_grad_()
-            log_height = reference.dent_log_height(dents, rows).sum()
-            (gradient,) = torch.autograd.grad(log_height, rows, create_graph=True)
-            parts += torch.autograd.grad(gradient, rows, along)
-    return torch.cat(parts)

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from .. import archive
+from ..admission import Admission, hull, near
 from ..checks import per_row
 from ..foam import Foam, GridFoam, PointFoam, unpack_foam
 from ..kernels import eager
-from .admission import Admission
+from ..landscape import Landscape
 from .calibration import Calibration
 from .interval import PATIENCE, Interval
 from .states import Event, States
@@ -53,7 +54,8 @@ class Tracker(nn.Module):
             raise TypeError(f"foam must be a GridFoam or a PointFoam, got {type(foam).__name__}")
         self.foam = foam
         self._calibration, self._states = Calibration(false_alarm), States()
-        self._admission = Admission(foam) if isinstance(foam, GridFoam) else None
+        self._admission = Admission() if isinstance(foam, GridFoam) else None
+        self._box: np.ndarray | None = None  # around the memory, at the last refresh
         self._interval = Interval()
 
     @property
@@ -96,19 +98,17 @@ class Tracker(nn.Module):
             events += self._refresh()
         while at < len(rows):
             part = slice(at, at + self._interval.length - self._interval.rows)
-            near = usable[part] & (
-                self._admission.near(rows[part].cpu().numpy()) if self._admission else True
-            )
+            held = usable[part] & self._near(rows[part])
             self._assess(rows[part], usable[part], level[part], state[part])
-            novel[part] = (level[part] < self._calibration.threshold) | ~near
+            novel[part] = (level[part] < self._calibration.threshold) | ~held
             state[part][novel[part]] = -1
             part = slice(at, at + self._interval.until_refresh(state[part] < 0, self.false_alarm))
             self._learn(
                 rows[part], usable[part], *(t if isinstance(t, float) else t[part] for t in timing)
             )
-            near = near[: part.stop - at]
+            held = held[: part.stop - at]
             self._interval.note(
-                rows[part], np.where(near, level[part], math.nan), novel[part] & near
+                rows[part], np.where(held, level[part], math.nan), novel[part] & held
             )
             at = part.stop
             state[at : at + self._interval.length] = -1
@@ -119,6 +119,10 @@ class Tracker(nn.Module):
             torch.from_numpy(each).view(shape).to(rows.device) for each in answers
         )
         return Step(ids, flags, events, density)
+
+    def _near(self, rows: Tensor) -> Any:
+        foam = self.foam
+        return near(foam, self._box, rows.cpu().numpy()) if isinstance(foam, GridFoam) else True
 
     def _assess(
         self, rows: Tensor, usable: np.ndarray, level: np.ndarray, state: np.ndarray
@@ -135,10 +139,9 @@ class Tracker(nn.Module):
             )
 
     def _learn(self, rows: Tensor, usable: np.ndarray, dt: Any, gap: Any) -> None:
-        if self._admission:
-            usable = usable & self._admission.admit(
-                rows.nan_to_num().clamp(-1e300, 1e300).cpu().numpy(), self.rows
-            )
+        if self._admission and isinstance(self.foam, GridFoam):
+            values = rows.nan_to_num().clamp(-1e300, 1e300).cpu().numpy()
+            usable = usable & self._admission.admit(self.foam, self._box, values, self.rows)
         if usable.all():
             self.foam.learn(rows, dt=dt, gap=gap)
         else:
@@ -151,6 +154,7 @@ class Tracker(nn.Module):
             foam.forget()  # the stream has moved for good, to where this grid cannot follow
             admission.turned_away = 0
         options: dict[str, Any] = foam.options() | {"device": foam.device, "dtype": torch.float64}
+        options["bandwidth"] = foam.space.widths
         snapshot = (GridFoam if admission else PointFoam)(**options).merge(foam)
         if isinstance(snapshot, PointFoam) and foam.dim <= 3:
             snapshot.coarsen(0.7)
@@ -180,7 +184,7 @@ class Tracker(nn.Module):
             snapshot, self.rows, length if snapshot.mass else 1, patience, last.alarms[-256:]
         )
         if admission:
-            admission.follow(landscape)
+            self._box = _around(landscape)
         return events
 
     # Saving
@@ -205,7 +209,7 @@ class Tracker(nn.Module):
                 list(state["gate"][0]),
                 state["gate"][1],
             )
-            self._admission.follow(self._interval.snapshot.landscape())
+            self._box = _around(self._interval.snapshot.landscape())
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
@@ -227,3 +231,7 @@ class Tracker(nn.Module):
     def save(self, path: archive.PathLike) -> None:
         """Write a file for `torchfoam.load`. If that fails, an older file is left whole."""
         archive.write(path, "Tracker", self.pack())
+
+
+def _around(landscape: Landscape) -> np.ndarray | None:
+    return hull(None, landscape.seeds.position.cpu().numpy()) if len(landscape.minima) else None

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from ..landscape import Landscape, follow
 
@@ -70,9 +69,7 @@ class States:
             elif ids.setdefault(home, state) != state:
                 events.append(Event("merged", state, ids[home], row, mark))
         peaks = np.unique(peak[peak >= 0]).tolist()
-        positions = dict(
-            zip(peaks, landscape.minima[torch.tensor(peaks).long()].tolist(), strict=True)
-        )
+        positions = dict(zip(peaks, landscape.minima[peaks].tolist(), strict=True))
         old = dict(ids)
         for new in peaks:
             if new not in ids:

@@ -4,18 +4,27 @@ from .dents import log_sum
 from .descent import descend, log_height_and_score
 from .grouping import cell_keys, neighbours, partition
 from .lattice import blur, extent, gather, splat
+from .pairs import contract, partners
+from .screened import conditional_mean, nearest, top_terms
 from .single import RowLoops
+
+CROSSES_FLAT_GROUND = False
 
 __all__ = [
     "RowLoops",
     "blur",
     "cell_keys",
+    "conditional_mean",
+    "contract",
     "descend",
     "extent",
     "gather",
     "log_height_and_score",
     "log_sum",
+    "nearest",
     "neighbours",
     "partition",
+    "partners",
     "splat",
+    "top_terms",
 ]

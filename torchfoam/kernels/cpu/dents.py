@@ -11,7 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..fields import BANDWIDTH, FARTHEST, PERIOD, Dents
+from .. import screen
+from ..fields import BANDWIDTH, FARTHEST, PERIOD, Dents, widest
+from . import screened
 from .grouping import split
 from .launch import each_row, inline, kernel
 from .simd import exp, hold, largest, load, maximum, pointer, rounded, store, total, zeros
@@ -44,13 +46,15 @@ class Packed(NamedTuple):
 
 
 @kernel
-def _pack(table: Any, order: Any, bandwidth: Any, tiles: Any, boxes: Any, first: int) -> None:
+def _pack(
+    table: Any, order: Any, bandwidth: Any, tiles: Any, boxes: Any, first: int, most: float
+) -> None:
     dim = len(bandwidth)
     for at, row in enumerate(order):
         tile, slot = divmod(first + at, WIDTH)
         if slot == 0:
             tiles[tile], tiles[tile, dim] = 0.0, _NOTHING
-        variance = 1 + table[row, dim + 1]
+        variance = 1 + min(table[row, dim + 1], most)
         for axis in range(dim):
             tiles[tile, axis, slot] = table[row, axis] / bandwidth[axis]
         weight = math.log(table[row, dim]) - 0.5 * dim * math.log(variance)
@@ -74,7 +78,15 @@ def arrange(dents: Dents) -> Packed:
             index = Tiles(np.empty((room, table.shape[1], WIDTH)), boxes, 0)
         else:
             order = np.arange(index.filled, count)
-        _pack(table, order, frame[BANDWIDTH], index.tiles, index.boxes, index.filled)
+        _pack(
+            table,
+            order,
+            frame[BANDWIDTH],
+            index.tiles,
+            index.boxes,
+            index.filled,
+            widest(frame.shape[1]),
+        )
         index = dents.index = Tiles(index.tiles, index.boxes, count)
     images = np.zeros(frame.shape[1], np.int64)
     for axis, number in dents.images:
@@ -242,8 +254,13 @@ def cost(dents: Dents) -> float:
     return 100 + dents.table.numel() / 20
 
 
-def log_sum(dents: Dents, x: Tensor, orders: tuple[int, ...]) -> list[Tensor]:
-    rows, frame, order = x.numpy(), dents.frame.numpy(), max(orders)
+def log_sum(
+    dents: Dents, x: Tensor, orders: tuple[int, ...], known: Tensor | None = None
+) -> list[Tensor]:
+    order = max(orders)
+    if known is not None or screen.suits(dents):
+        return screen.log_sum(dents, x, orders, known, screened.sums)
+    rows, frame = x.double().numpy(), dents.frame.numpy()
     log_height, score = np.empty(len(rows)), np.empty((len(rows) if order else 0, rows.shape[1]))
     each_row(
         _log_sum, len(rows), cost(dents), arrange(dents), frame, rows, log_height, score, order > 0

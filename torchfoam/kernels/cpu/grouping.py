@@ -3,17 +3,16 @@
 import heapq
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from .. import reference
-from .launch import OPTIONS, each_row, kernel
+from .launch import each_row, kernel, reordering
 from .simd import pointer
 
 
-@numba.njit(**{**OPTIONS, "fastmath": {"contract", "reassoc", "nsz"}})
+@reordering
 def _measure(z: Any, weight: Any, rows: Any, work: Any) -> tuple[float, float, int, float]:
     """A cell's weighted scatter, its squared reach, its widest axis and its mean there."""
     dim, data, sums = z.shape[1], pointer(z), pointer(work)

@@ -31,6 +31,9 @@ INLINE: Any = OPTIONS | {
 }
 
 inline: Callable[..., Any] = numba.njit(**INLINE)
+#: For helpers whose sums may be reordered, so that they vectorise.
+_REORDER: Any = {"fastmath": {"contract", "reassoc", "nsz"}, "no_cpython_wrapper": True}
+reordering: Callable[..., Any] = numba.njit(**OPTIONS | _REORDER)
 intrinsic: Any = numba.extending.intrinsic
 #: Gives a function a body that is chosen, when compiling, by the types of its arguments.
 implements: Any = partial(numba.extending.overload, jit_options=INLINE, strict=False)

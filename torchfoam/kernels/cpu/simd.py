@@ -133,8 +133,10 @@ def store(_: Any, data: Any, at: Any, kind: Any) -> Any:
     """Write a vector to `data[at:]`."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        address = builder.bitcast(builder.gep(values[0], [values[1]]), kind.llvm.as_pointer())
-        builder.store(values[2], address, align=8)
+        stored = ir.VectorType(context.get_data_type(data.dtype), kind.width)
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), stored.as_pointer())
+        wide = data.dtype == types.float64
+        builder.store(values[2] if wide else builder.fptrunc(values[2], stored), address, align=4)
         return context.get_dummy_value()
 
     return types.none(data, types.intp, kind), generate

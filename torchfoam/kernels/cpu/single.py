@@ -38,10 +38,10 @@ class RowLoops:
     def descend(self, row: list[float], gain: float) -> Any:
         """The `(1, dim)` resting place, or None."""
         if not self._descend:
-            example = (Spline(self._grid, gain), self._frame, self._row, self._rested, 0, 1)
+            example = (Spline(self._grid, gain), self._frame, self._row, None, self._rested, 0, 1)
             self._descend = _bound(_descend, (), *example)
         self._pack(self._numbers, 0, *row)
         self._rested[0] = False
         field = tuple.__new__(Spline, (self._grid, gain))
-        self._descend(field, self._frame, self._row, self._rested, 0, 1)
+        self._descend(field, self._frame, self._row, None, self._rested, 0, 1)
         return self._row.copy() if self._rested[0] else None
