@@ -13,19 +13,20 @@ LEVELS = [
     "board loading",
     "plot",
     "music estimator tracker layer",
-    "sweep admission",
+    "clusters admission",
     "audio tables particles series",
-    "foam",
+    "patterns foam",
     "scale",
     "landscape",
     "storage",
     "space",
     "kernels",
     "gradients",
-    "archive cents checks draws _compat",
+    "archive tensors",
+    "cents checks draws saving _compat",
 ]
 DEPTH = {part: depth for depth, row in enumerate(LEVELS) for part in row.split()}
-MODEL = {"foam", "scale", "landscape", "storage"}
+MODEL = {"patterns", "foam", "scale", "landscape", "storage"}
 SOURCES = sorted(set((ROOT / "torchfoam").rglob("*.py")) - {ROOT / "torchfoam" / "__init__.py"})
 each_source = pytest.mark.parametrize("path", SOURCES, ids=lambda path: str(path.relative_to(ROOT)))
 

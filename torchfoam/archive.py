@@ -1,42 +1,16 @@
 """Saved files: atomic to write, versioned, and safe to read."""
 
 import io
-import os
-import secrets
-import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
+from .saving import PathLike, write_atomically
+
 VERSION = 2
-PathLike = str | os.PathLike[str]
-
-
-def write_atomically(path: PathLike, data: bytes | memoryview) -> None:
-    """Give `path` all of `data`, or leave it as it was."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
-    try:
-        if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
-            target.write_bytes(data)
-            return
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:

@@ -1,37 +1,10 @@
-"""Argument checks. Each gives the value in its working type, or an error that names it."""
+"""Checks of plain arguments. Each gives the value in its working type, or an error naming it."""
 
 import math
 import operator
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-
-PRECISE = (torch.float32, torch.float64)
-Amount = Tensor | float  #: one number for all rows, or a float64 for each
-
-
-def as_float_tensor(value: Any, name: str) -> Tensor:
-    """`value` as a float32 or float64 tensor. It may share the caller's memory."""
-    if isinstance(value, Tensor):
-        if value.dtype in PRECISE:
-            return value
-        if value.is_complex():
-            raise TypeError(f"{name} must hold real numbers, got {value.dtype}")
-        return value.float() if value.is_floating_point() else value.double()
-    if isinstance(value, np.ma.MaskedArray):
-        value = np.ma.filled(value.astype(np.float64), math.nan)
-    try:
-        array = np.asarray(value)
-        if array.dtype.kind not in "fiubO" or value is None:
-            raise TypeError(f"got {array.dtype if value is not None else None}")
-        if array.dtype != np.float32:
-            array = array.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must be a regular array of real numbers: {error}") from None
-    flags = array.flags
-    return torch.from_numpy(array if flags.c_contiguous and flags.writeable else array.copy())
 
 
 def as_int(value: Any, name: str, least: int, most: float = math.inf) -> int:
@@ -56,27 +29,15 @@ def non_negative(value: Any, name: str) -> float:
 
 def interval(value: Any, name: str) -> tuple[float, float]:
     """`value` as a finite pair with low < high."""
-    pair = as_float_tensor(value, name)
-    if pair.shape != (2,) or not (pair.isfinite().all() and pair[0] < pair[1]):
+    pair = np.array(value.tolist() if hasattr(value, "tolist") else value, float)
+    if pair.shape != (2,) or not (np.isfinite(pair).all() and pair[0] < pair[1]):
         raise ValueError(f"{name} must be finite (low, high) with low < high, got {value!r}")
     return float(pair[0]), float(pair[1])
 
 
-def per_row(value: Any, name: str, shape: tuple[int, ...], device: torch.device) -> Amount:
-    """A number, or one for each row, that is finite and not negative."""
-    if isinstance(value, (float, int)):
-        return non_negative(value, name)
-    values = as_float_tensor(value, name).detach().to(device, torch.float64)
-    if not values.ndim:
-        return non_negative(values, name)
-    if values.shape != shape and values.shape != (math.prod(shape),):
-        raise ValueError(
-            f"{name} must be a number or one per row, of shape {shape}, got {tuple(values.shape)}"
-        )
-    values = values.flatten().contiguous()
-    if len(values):
-        low, high = torch.stack(torch.aminmax(values)).tolist()
-        if not (low >= 0 and high < math.inf):
-            row = int((~(values.isfinite() & (values >= 0))).nonzero()[0])
-            non_negative(values[row], f"{name} of row {row}")
-    return values
+def periods(value: Any, dim: int) -> dict[int, tuple[float, float]]:
+    """`value` as `{axis: (low, high)}`, with the axes counted from 0."""
+    return {
+        as_int(axis, "a periodic axis", -dim, dim - 1) % dim: interval(ends, f"periodic[{axis}]")
+        for axis, ends in dict(value or {}).items()
+    }

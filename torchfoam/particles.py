@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .checks import as_float_tensor, non_negative
+from .checks import non_negative
 from .draws import random
 from .foam import Foam, GridFoam
+from .tensors import as_float_tensor
 
 Field = Callable[[Tensor], Tensor]
 MAX_STEPS = 10_000_000

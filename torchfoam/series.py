@@ -4,7 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
-from .checks import as_float_tensor, as_int
+from .checks import as_int
+from .tensors import as_float_tensor
 
 
 def delay_embed(series: Any, length: int, lag: int = 1) -> Tensor:

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .checks import as_float_tensor, as_int, interval
+from .checks import as_int, periods
 from .kernels import reference
 from .kernels.fields import BANDWIDTH, FARTHEST, PERIOD
+from .tensors import as_float_tensor
 
 MAX_DIM = 16_384
 NARROWEST, WIDEST = 1e-50, 1e50  #: bandwidths
@@ -31,12 +32,10 @@ class Space:
         self.widths: list[float] = widths.expand(dim).tolist()
         if not all(NARROWEST < width < WIDEST for width in self.widths):
             raise ValueError(f"bandwidth must be positive, from 1e-50 to 1e50, got {bandwidth!r}")
-        self.periodic: dict[int, tuple[float, float]] = {}
+        self.periodic = periods(periodic, dim)
         low, period = [0.0] * dim, [0.0] * dim
-        for key, ends in dict(periodic or {}).items():
-            axis = as_int(key, "a periodic axis", -dim, dim - 1) % dim
-            low[axis], high = self.periodic[axis] = interval(ends, f"periodic[{key}]")
-            period[axis] = high - low[axis]
+        for axis, (start, stop) in self.periodic.items():
+            low[axis], period[axis] = start, stop - start
             if period[axis] < self.widths[axis]:
                 raise ValueError(
                     f"the bandwidth of axis {axis}, {self.widths[axis]:g}, must not exceed its "
@@ -49,7 +48,7 @@ class Space:
         self.is_plain = self.frame.is_cpu and not self.periodic
         #: The log density at the centre of a lone dent.
         self.log_peak = -sum(math.log(width * math.sqrt(2 * math.pi)) for width in self.widths)
-        self._farthest = FARTHEST * min(self.widths)
+        self.farthest = FARTHEST * min(self.widths)  #: the largest usable value
 
     @property
     def bandwidth(self) -> Tensor:
@@ -58,7 +57,7 @@ class Space:
     @classmethod
     def provisional(cls, dim: int, periodic: Periodic | None, device: Device | None) -> "Space":
         """With a bandwidth of 1, or less on a short periodic axis, until one can be chosen."""
-        ranges = cls(dim, 2 * NARROWEST, periodic, "cpu").periodic
+        ranges = periods(periodic, as_int(dim, "dim", 1, MAX_DIM))
         widths = [1.0] * dim
         for axis, (low, high) in ranges.items():
             widths[axis] = min(1.0, (high - low) / 4)
@@ -84,12 +83,12 @@ class Space:
 
     def holds(self, values: list[float]) -> bool:
         """Whether these numbers are surely all usable."""
-        return sum(map(abs, values)) <= self._farthest  # a NaN shows in the sum
+        return sum(map(abs, values)) <= self.farthest  # a NaN shows in the sum
 
     def usable(self, rows: Tensor) -> Tensor:
         """Which rows are finite, and small enough to compute with."""
         largest = rows.detach().abs().amax(1)
-        return largest <= min(self._farthest, torch.finfo(rows.dtype).max)
+        return largest <= min(self.farthest, torch.finfo(rows.dtype).max)
 
     def check(self, rows: Tensor, box: list[list[float]] | None = None) -> None:
         """Refuse the first row that is not usable. A `box` around the rows saves the search."""

@@ -14,24 +14,9 @@ from tensorboard.plugin_util import markdown_to_safe_html
 from tunes import RATE, synthesised
 
 import torchfoam
-from torchfoam.cli import main
 
 pytestmark = pytest.mark.slow
 soundfile = pytest.importorskip("soundfile")
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, fails=False):
-        status, (out, err) = main(line.split()), capsys.readouterr()
-        assert bool(status) == fails, err
-        if fails:
-            assert (out, len(err.splitlines())) == ("", 1)
-        return (err if fails else out), err
-
-    return run
 
 
 def only_run(tmp_path):

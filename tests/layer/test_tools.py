@@ -100,6 +100,7 @@ def test_a_replica_reads_its_own_copy_and_teaches_the_original(kind):
     "ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
 )
 @pytest.mark.parametrize("output", ["recall", "log_density"])
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no jit.trace")
 def test_tracing_is_refused(make, output):
     with pytest.raises(RuntimeError, match=r"torch\.export"):
         torch.jit.trace(FoamLayer(make(2, 1.0).learn(X), output).eval(), X)

@@ -24,7 +24,8 @@ def test_it_is_about_the_likeliest_by_leave_one_out(rng, dim):
     squared = ((rows[:, None] - rows) ** 2).sum(-1) + np.diag(np.full(800, np.inf))
     tried = np.geomspace(0.05, 2, 40)
     likelihood = [logsumexp(-squared / (2 * h * h), axis=1).mean() - dim * np.log(h) for h in tried]
-    assert 0.5 < width_of(rows).mean() / tried[np.argmax(likelihood)] < 1.5
+    widths = [width_of(rng.permutation(rows)).mean() for _ in range(7)]  # each takes other rows
+    assert 0.5 < np.median(widths) / tried[np.argmax(likelihood)] < 1.5
 
 
 @pytest.mark.parametrize("dim", [3, 30])

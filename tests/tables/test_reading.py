@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from helpers import near
 
-from torchfoam.tables import cells
+from torchfoam.tables import times
 from torchfoam.tables.files import read_table
-from torchfoam.tables.stream import Reader, arriving
+from torchfoam.tables.lines import Lines, of_file
+from torchfoam.tables.reader import Reader
 
 VALUES = np.round(np.random.default_rng(0).normal(size=(30, 2)) * [1, 4000], 2)
 
@@ -57,18 +58,31 @@ FORMS = {
     "a repeated header": text(foot="a,b\n"),
     "no header": text(head=""),
     "numbered columns": text(head="0,1\n"),
+    "years for names": text("land {n},{a},{b}", "country,2022,2023\n"),
+    "UTF-16": text().encode("utf-16"),
+    "Excel's Unicode text": text("{a}\t{b}", "a\tb\n").replace("\n", "\r\n").encode("utf-16"),
+    "Western, with euros": text(
+        "é{n};{a} €;{b}\xa0€",
+        "désignation;a;b\n",
+        style=lambda v: grouped(v).translate({44: 160, 46: 44}),
+    ).encode("cp1252"),
+    "UTF-8, with euros": text("{a}\xa0€;{b}\u202f€", "a;b\n", style=comma),
+    "JSON Lines": text('{{"a": {a}, "note": "x, y", "b": {b}, "ok": true}}', ""),
+    "stray quotes": text("{a},pipe {n},{b}", "a,note,b\n").replace(",pipe 1", ',"pipe 1'),
+    "a quote before a number": text().replace("\n-", '\n"-', 2),
+    "ids and labels by their values": text("{a},{b},9{n}{day}7,0", "a,b,customerid,anomaly\n"),
 }
 
 
 def streamed(path):
-    with path.open("rb") as file:
-        lines = [line for batch in arriving(file.fileno(), "utf-8-sig") for line in batch]
-    reader = Reader.of(lines, None, None, False, None)[0]
+    lines = Lines.joined(list(of_file(path, None, []))).text
+    reader = Reader.of(lines, None)
+    reader.choose(lines, None, False, None)
     return reader.read(lines).values, [reader.names[at] for at in reader.used]
 
 
 def whole(path, wanted=None, decimal=None):
-    return read_table(path, wanted, decimal, "utf-8-sig")
+    return read_table(path, wanted, decimal, None)
 
 
 @pytest.fixture
@@ -87,9 +101,8 @@ def saved(tmp_path):
 def test_forms(saved, form, read):
     values, names = read(saved(FORMS[form]))[:2]
     near(values, VALUES, 1e-9)
-    assert names == {"no header": ["x0", "x1"], "numbered columns": ["0", "1"]}.get(
-        form, ["a", "b"]
-    )
+    others = {"no header": "x0 x1", "numbered columns": "0 1", "years for names": "2022 2023"}
+    assert names == others.get(form, "a b").split()
 
 
 def test_one_column_with_decimal_commas(saved):
@@ -150,8 +163,7 @@ def test_an_ambiguous_mark_is_asked_about(saved):
     [
         ("", "empty"),
         ("a,b\n", "no rows"),
-        (text().encode("utf-16"), "--encoding"),
-        (b"PK\3\4", "workbook"),
+        (b"PK\3\4" + bytes(99), "workbook"),
         ("9" * 2**21, "line of over"),
     ],
     ids=lambda each: each[:9],
@@ -161,17 +173,104 @@ def test_unreadable_tables(saved, content, cause):
         whole(saved(content))
 
 
+@pytest.mark.parametrize("name", ["t.xlsx", "t.csv.gz", "t.csv.zip", "t.tsv.xz", "t.json", "parts"])
+@pytest.mark.parametrize("read", [whole, streamed])
+def test_other_kinds_of_file(tmp_path, name, read):
+    frame, path = pd.DataFrame(VALUES, columns=["a", "b"]).assign(note="x"), tmp_path / name
+    if name == "t.xlsx":
+        with pd.ExcelWriter(path) as book:
+            pd.DataFrame({"About": ["a survey"]}).to_excel(book, sheet_name="notes")
+            frame.to_excel(book, sheet_name="data", startrow=2, index=False)
+    elif name == "parts":
+        path.mkdir()
+        frame[:9].to_parquet(path / "0.parquet", index=False)
+        frame[9:].to_parquet(path / "1.parquet", index=False)
+    elif name == "t.json":
+        frame.to_json(path, orient="records", indent=2)
+    else:
+        frame.to_csv(path, sep="\t" if "tsv" in name else ",", index=False)
+    values, names = read(path)[:2]
+    near(values, VALUES, 1e-9)
+    assert names == ["a", "b"]
+    if not path.is_dir():
+        path.write_bytes(path.read_bytes()[:-60])
+        with pytest.raises(ValueError, match=name):
+            whole(path)
+
+
+def test_a_column_of_embeddings(tmp_path):
+    frame = pd.DataFrame({"text": "x", "vector": list(VALUES), "price": VALUES[:, 0]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    for name in ("t.parquet", "t.jsonl"):
+        assert whole(tmp_path / name).names == ["vector[0]", "vector[1]", "price"]
+        near(whole(tmp_path / name, "vector").values, VALUES, 1e-9)
+
+
+def test_stray_quotes_far_apart_and_a_long_row(saved):
+    lines = [f"{n / 7:.2f},item,{n % 13}" for n in range(300)]
+    for row in (100, 201):
+        lines[row] = lines[row].replace("item", '"item')
+    lines[250] += ",1,2,3,4,5"
+    table = whole(saved("\n".join(["a,note,b", *lines])))
+    assert np.flatnonzero(~table.usable).tolist() == [250]
+    assert "line 252" in table.remarks[-1]
+
+
+@pytest.mark.parametrize(
+    ("content", "last"),
+    [
+        ("a;b\n" + "7;0\n8;0\n" * 200 + "7;1,603\n", None),
+        ("a;b\n" + "7,5;0\n8;0\n" * 200 + "7;1,603\n", 1.603),
+        ("a;b\n" + "7;2,604\n8;1,603\n" * 200 + "7;0,5\n8;1,603\n", 1.603),
+        ("a;b\n" + "7.5;2,604\n8.25;1,618\n" * 20, None),
+        ("a,b\n" + '7.5,604\n8.25,"1,618"\n' * 20, 1618),
+        ("a,b\n" + '7.5,"52,000"\n8.25,"61,500"\n' * 20, 61_500),
+        ("2,604\n1,618\n" * 20, None),
+        ("2,04\n1,6\n" * 20, 1.6),
+    ],
+    ids=range(8),
+)
+def test_the_decimal_mark_of_each_column(saved, content, last):
+    if last is None:
+        with pytest.raises(ValueError, match="give --decimal"):
+            whole(saved(content))
+    near(whole(saved(content), decimal=None if last else ",").values[-1, -1], last or 1.61, 0.01)
+
+
+def test_vague_names_are_measurements_if_their_values_are(saved, rng):
+    frame = pd.DataFrame(rng.integers(1, 90, (200, 4)), columns=["NO", "uv_index", "humid", "y"])
+    frame["No"], frame["is_anomaly"] = rng.permutation(200), rng.integers(2, size=200)
+    assert whole(saved(frame.to_csv(index=False))).names == ["NO", "uv_index", "humid", "y"]
+
+
+@pytest.mark.parametrize(
+    ("head", "stamp"),
+    [
+        ("when", "{:%Y-%m-%d %H:%M:%S}".format),
+        ("date,time", "{:%d/%m/%Y,%H:%M:%S}".format),
+        ("time,day", "{:%I:%M:%S %p,%Y-%m-%d}".format),
+        ("x", lambda time: time.timestamp() + 0.25),
+        ("timestamp", lambda time: int(time.timestamp() * 1000)),
+        ("millis", lambda time: int(time.timestamp() % 1e6 * 1000)),
+        ("run", lambda time: time.timestamp() % 1e6 + 0.5),
+    ],
+)
+def test_clocks(head, stamp):
+    stamps = pd.date_range("2026-03-01 23:00", periods=30, freq="150s")
+    lines = [f"{head},a", *(f"{stamp(t)},{a}" for t, a in zip(stamps, VALUES[:, 0], strict=True))]
+    reader = Reader.of(lines, None)
+    reader.choose(lines, None, True, None)
+    rows = reader.read(lines)
+    near(np.diff(rows.time), 150, 1e-6)
+    near(rows.values, VALUES[:, 0], 0)
+
+
 def test_times():
-    assert cells.time_format(["13/01/2026 10:00", "14/01/2026 10:00"]) == "%d/%m/%Y %H:%M"
+    assert times.time_format(["13/01/2026 10:00", "14/01/2026 10:00"]) == "%d/%m/%Y %H:%M"
     with pytest.raises(ValueError, match="--time-format"):
-        cells.time_format(["01/02/2026", "01/03/2026"])
-    assert (
-        np.diff(cells.seconds(["2026-01-01T01:00+01:00", "2026-01-01 00:00:30Z"], "ISO8601", "."))
-        == 30
-    )
-    assert [cells.duration(each) for each in ("90s", "15min", "2h", "7d")] == [
-        90,
-        900,
-        7200,
-        604_800,
-    ]
+        times.time_format(["01/02/2026", "01/03/2026"])
+    stamps = [["2026-01-01T01:00+01:00", "2026-01-01 00:00:30Z"]]
+    assert np.diff(times.Clock([0], "ISO8601").seconds(stamps, ".")) == 30
+    durations = [times.duration(each) for each in ("90s", "15min", "2h", "7d")]
+    assert durations == [90, 900, 7200, 604_800]

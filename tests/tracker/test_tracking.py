@@ -9,7 +9,18 @@ import torch
 from helpers import array
 
 import torchfoam
-from torchfoam import Tracker
+from torchfoam import GridFoam, PointFoam, Tracker
+
+
+@pytest.fixture(params=["grid", "points", "automatic"])
+def make(request, device):
+    def make(dim, bandwidth, **options):
+        kind = GridFoam if request.param == "grid" else PointFoam
+        return kind(
+            dim, None if request.param == "automatic" else bandwidth, device=device, **options
+        )
+
+    return make
 
 
 def changing(rng, rows=12_000):

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ..archive import PathLike
-from ..checks import as_float_tensor, as_int
+from ..checks import as_int
+from ..tensors import as_float_tensor
 
 _PIECE = 22  # seconds; with its margins, a length that FFTs like
 MAX_RATE = 768_000

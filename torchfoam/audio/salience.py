@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..checks import as_float_tensor
+from ..tensors import as_float_tensor
 from .recording import Recording
 from .spectra import power, vertex
 

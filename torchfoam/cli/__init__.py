@@ -1,7 +1,6 @@
 """The command line. This module holds the arguments; a command's own code loads when it runs."""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -47,13 +46,15 @@ def _parser() -> argparse.ArgumentParser:
                 metavar="MARK",
                 help="'.' or ',' (default: automatic)",
             )
-            add("--encoding", default="utf-8-sig", help="of the text (default: UTF-8)")
+            add("--encoding", help="of the text (default: Unicode or Western, as found)")
         return add
 
     command("demo", "The paper's music experiment, on a synthesised flute.")
 
     add = command(
-        "music", "The notes and phrases of one voice or instrument.", "WAV, FLAC, Ogg, MP3 or AIFF"
+        "music",
+        "The notes and phrases of one voice or instrument.",
+        "WAV, FLAC, Ogg, MP3, M4A and more",
     )
     add("--paper", action="store_true", help="use the paper's method and numbers")
     add("--length", type=int, help="notes in a phrase (default: 4)")
@@ -65,7 +66,9 @@ def _parser() -> argparse.ArgumentParser:
         help="add the recording to --memory instead, making it if need be",
     )
 
-    add = command("cluster", "The patterns in a table.", "CSV, TSV, Parquet or .npy", text=True)
+    add = command(
+        "cluster", "The patterns in a table.", "CSV, JSON Lines, xlsx, Parquet or .npy", text=True
+    )
     add("--labels", type=Path, metavar="OUT.csv", help="also write each row's pattern here")
     add("--count", type=int, help="cut the hierarchy to at most this many patterns")
     add(
@@ -78,8 +81,8 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command(
         "watch",
-        "The states and the novelty in a stream.",
-        "a text table, or - for standard input",
+        "The alarms, states and novelty in a stream.",
+        "a table, or - for standard input",
         text=True,
     )
     add(
@@ -88,6 +91,13 @@ def _parser() -> argparse.ArgumentParser:
         help="in rows, or a duration such as 2h (default: 1000 rows' time)",
     )
     add("--state", type=Path, metavar="FILE", help="resume from this file, and keep it up to date")
+    add(
+        "--sensitivity",
+        type=float,
+        metavar="S",
+        help="2 for more alarms, 0.5 for fewer (default: 1)",
+    )
+    add("--verbose", action="store_true", help="also print novel rows and changes of state")
     add("--window", type=int, help="watch the shape of this many consecutive rows")
     add(
         "--false-alarm",
@@ -99,9 +109,11 @@ def _parser() -> argparse.ArgumentParser:
         "--warm-up",
         type=int,
         metavar="N",
-        help="rows from which to choose the bandwidth (default: 200)",
+        help="rows from which to choose the columns (default: 200)",
     )
-    add("--time", metavar="COLUMN", help="the time column (default: the first that holds dates)")
+    add(
+        "--time", metavar="COLUMN", help="the time column (default: the first of dates, or a timer)"
+    )
     add("--time-format", metavar="FORMAT", help="of the time column, as for strptime")
     return top
 
@@ -110,11 +122,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(arguments)
     try:
         import_module(f".{args.command}", __name__).run(args)
-        sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (OSError, ValueError, MemoryError, ImportError) as error:
         named = isinstance(error, OSError) and error.filename and error.strerror

@@ -1,86 +1,123 @@
-"""`torchfoam cluster`"""
+"""`torchfoam cluster`. The answer is printed before torch or matplotlib is loaded."""
 
 import json
 from argparse import Namespace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from .. import board, plot
-from ..archive import write_atomically
 from ..checks import as_int
-from ..estimator import FoamClustering
-from ..tables.columns import named
-from ..tables.files import read_table
+from ..clusters import Clusters
+from ..clusters.explaining import portraits
+from ..saving import write_atomically
+from ..tables.columns import listed, named
+from ..tables.files import Table, read_table
 from . import runs, terminal
+
+_SHOWN = 8  # columns, up to which the patterns' positions are printed
+_DRAWN = 10_000  # rows
 
 
 def run(args: Namespace) -> None:
     terminal.spare(args.file, args.labels, "--labels")
     count = None if args.count is None else as_int(args.count, "--count", 1)
     bandwidth, device = terminal.bandwidth(args), terminal.device(args)
-    table = read_table(args.file, args.columns, args.decimal, terminal.encoding(args))
+    with terminal.working(f"Reading {args.file}"):
+        table = read_table(args.file, args.columns, args.decimal, terminal.encoding(args))
     periodic = dict(_period(option, table.names) for option in args.periodic)
-    model = FoamClustering(bandwidth, n_clusters=count, periodic=periodic, device=device).fit(
-        table.values
-    )
-    foam, widths = model.foam_, model.bandwidth_.tolist()
-    found = foam.attractors(**model.cut_)
-
+    with terminal.working("Finding the patterns"):
+        clusters = Clusters(len(table.names), bandwidth, count, None, periodic, device)
+        found = clusters.add(table.values, None, last=True)
+        result = _result(clusters, table, found, count)
     labels = np.full(len(table.usable), -1)
-    labels[table.usable] = model.labels_
-    sizes = np.bincount(model.labels_ + 1, minlength=len(model.shares_) + 1).tolist()
-    positions = [terminal.in_units(centre, widths) for centre in model.cluster_centers_.tolist()]
-    patterns = [
-        {"position": at, "share": share, "rows": size, "barrier": barrier, "parent": parent}
-        for at, share, size, barrier, parent in zip(
-            positions,
-            model.shares_.tolist(),
-            sizes[1:],
-            found.barrier.tolist(),
-            found.parent.tolist(),
-            strict=True,
-        )
-    ]
-    columns = ", ".join(table.names)
-    used = f"Used {len(table.values):,} of {len(labels):,} rows, and the columns {columns}" + (
-        "." if args.columns else " (--columns chooses others)."
-    )
+    labels[table.usable] = found
+    listing = "row,label\n" + "".join(map("{},{}\n".format, range(len(labels)), labels.tolist()))
+    if args.labels:
+        write_atomically(args.labels, listing.encode())
+
+    used = f"Used {len(found):,} of {len(labels):,} rows, and the columns {listed(table.names)}"
+    used += "." if args.columns else " (--columns chooses others)."
     for remark in table.remarks + [used] * args.json:
         terminal.say(remark)
-    header = ["Pattern", "Share", "Rows", *table.names]
-    rows = [
-        [n, f"{share:.1%}", sizes[n + 1], *positions[n]] for n, share in enumerate(model.shares_)
+    text = f"{terminal.plain(used)}\n\n{_describe(result, int((found < 0).sum()))}"
+    terminal.show(json.dumps(result) if args.json else text)
+
+    with terminal.working("Drawing"), runs.start(args.logdir, args.command) as run:
+        write_atomically(run.folder / "labels.csv", listing.encode())
+        run.table("patterns", *_listing(result, positions=True))
+        run.text("report", "\n".join([*map(terminal.plain, table.remarks), text]))
+        _draw(run, clusters, table, found)
+
+
+def _result(
+    clusters: Clusters, table: Table, found: np.ndarray, count: int | None
+) -> dict[str, Any]:
+    widths, numbers = clusters.bandwidth.tolist(), np.flatnonzero(table.usable)
+    patterns = [
+        {
+            "position": terminal.in_units(clusters.centres[at].tolist(), widths),
+            "share": float(clusters.shares[at]),
+            "rows": portrait.rows,
+            "barrier": float(clusters.barriers[at]),
+            "parent": int(clusters.parents[at]),
+            "typical_row": None if portrait.typical is None else int(numbers[portrait.typical]),
+            "told_by": {table.names[c]: "high" if high else "low" for c, high in portrait.columns},
+        }
+        for at, portrait in enumerate(portraits(clusters, table.values, found))
     ]
-    lines = [
-        terminal.plain(used),
-        f"Bandwidth: {', '.join(f'{width:.4g}' for width in widths)}\n",
-        terminal.table(header, rows),
-        *[f"\n{sizes[0]} stray row(s) are in no pattern, and have the label -1."] * bool(sizes[0]),
-    ]
-    listing = (
-        "row,label\n" + "".join(map("{},{}\n".format, range(len(labels)), labels.tolist()))
-    ).encode()
-    if args.labels:
-        write_atomically(args.labels, listing)
-    with runs.start(args.logdir, args.command) as run:
-        write_atomically(run.folder / "labels.csv", listing)
-        foam.save(run.folder / "table.foam")
-        run.table("patterns", header, rows)
-        run.text("report", "\n".join([*map(terminal.plain, table.remarks), *lines]))
-        board.log_foam(run.writer, foam, 0, significance=model.cut_["significance"], picture=False)
-        run.picture(
-            "landscape",
-            board.figure(partial(plot.landscape, foam, names=table.names, **model.cut_), (8, 6)),
-        )
-        run.picture("hierarchy", board.figure(partial(plot.hierarchy, foam, **model.cut_)))
     result = {
-        "rows": len(table.values),
+        "rows": len(found),
         "columns": table.names,
         "bandwidth": widths,
         "attractors": patterns,
     }
-    print(json.dumps(result) if args.json else "\n".join(lines))
+    if len(patterns) == 1 and not count and (split := clusters.strongest_split()):
+        result["split"] = {"shares": split[0].tolist(), "barrier": split[1]}
+    return result
+
+
+def _listing(result: dict[str, Any], positions: bool) -> tuple[list[str], list[list[Any]]]:
+    header = ["Pattern", "Share", "Rows", *result["columns"] * positions, "Typical row", "Told by"]
+    return header, [
+        [
+            *(number, f"{each['share']:.1%}", each["rows"]),
+            *each["position"] * positions,
+            "" if each["typical_row"] is None else each["typical_row"],
+            ", ".join(f"{side} {name}" for name, side in each["told_by"].items()),
+        ]
+        for number, each in enumerate(result["attractors"])
+    ]
+
+
+def _describe(result: dict[str, Any], strays: int) -> str:
+    parts = [terminal.table(*_listing(result, len(result["columns"]) <= _SHOWN))]
+    if strays:
+        parts.append(f"{strays:,} stray row(s) are in no pattern, and have the label -1.")
+    if split := result.get("split"):
+        parts.append(
+            "There is one pattern. Its strongest split, into {:.0%} and {:.0%} of the rows, is no "
+            "more than chance could make.\nTo see it anyway, add --count 2.".format(
+                *split["shares"]
+            )
+        )
+    return "\n\n".join(parts)
+
+
+def _draw(run: runs.Run, clusters: Clusters, table: Table, found: np.ndarray) -> None:
+    from .. import board, kernels, plot
+
+    with kernels.use("reference"):  # which has nothing to compile
+        clusters.foam().save(run.folder / "table.foam")
+    if len(table.names) > 2:
+        some, places = clusters.map()
+        draw = partial(plot.patterns, places, found[some])
+    else:
+        some = np.random.default_rng(0).permutation(len(found))[:_DRAWN]
+        draw = partial(plot.patterns, table.values[some], found[some], names=table.names)
+    run.picture("landscape", board.figure(draw, (8, 6)))
+    tree = partial(plot.merges, clusters.parents, clusters.barriers)
+    run.picture("hierarchy", board.figure(tree))
 
 
 def _period(option: str, names: list[str]) -> tuple[int, tuple[float, float]]:

@@ -9,41 +9,49 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from matplotlib.figure import Figure
-from matplotlib.image import imsave
-from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
-
-from .. import board
-from ..archive import write_atomically
+from ..saving import write_atomically
 from .terminal import say
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from torch import Tensor
 
 
 class Run:
     def __init__(self, folder: Path) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
         self.folder = folder
         self.writer = SummaryWriter(str(folder), max_queue=1000, flush_secs=5)
 
-    def picture(self, name: str, figure: Figure, step: int = 0) -> None:
-        imsave(
-            data := io.BytesIO(),
-            board.log_figure(self.writer, name, figure, step).copy(),
-            format="png",
-        )
+    def picture(self, name: str, figure: "Figure", step: int = 0) -> None:
+        from PIL import Image
+
+        from ..board import log_figure
+
+        pixels = log_figure(self.writer, name, figure, step)
+        Image.fromarray(pixels).save(data := io.BytesIO(), "png", compress_level=3)
         write_atomically(self.folder / f"{name}.png", data.getbuffer())
 
-    def sound(self, name: str, waveform: Tensor, rate: int) -> None:
+    def sound(self, name: str, waveform: "Tensor", rate: int) -> None:
         from scipy.io import wavfile
 
-        board.log_audio(self.writer, name, waveform, rate)
+        from ..board import log_audio
+
+        log_audio(self.writer, name, waveform, rate)
         wavfile.write(data := io.BytesIO(), rate, waveform.cpu().numpy())
         write_atomically(self.folder / f"{name}.wav", data.getbuffer())
 
+    def log_text(self, name: str, text: str, step: int = 0) -> None:
+        from ..board import log_text
+
+        log_text(self.writer, name, text, step)
+
     def text(self, name: str, text: str) -> None:
-        board.log_text(self.writer, name, text)
-        write_atomically(self.folder / f"{name}.txt", f"{text}\n".encode())
+        self.log_text(name, text)
+        write_atomically(self.folder / f"{name}.txt", f"{text}\n".encode(errors="replace"))
 
     def table(self, name: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         """Text that a spreadsheet would run as a formula gets a leading apostrophe."""

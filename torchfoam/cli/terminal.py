@@ -4,11 +4,14 @@ import codecs
 import math
 import os
 import sys
+import threading
+import time
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import torch
+_PATIENCE = 2.0  # seconds
 
 
 def plain(text: str) -> str:
@@ -18,6 +21,19 @@ def plain(text: str) -> str:
 
 def say(message: str) -> None:
     print(plain(message), file=sys.stderr, flush=True)
+
+
+def show(text: str) -> None:
+    """Print, in pieces so short that a signal cannot cut a write to an unbuffered pipe."""
+    text += "\n"
+    try:
+        for at in range(0, len(text), 1024):
+            sys.stdout.write(text[at : at + 1024])
+        sys.stdout.flush()
+    except OSError as error:
+        with suppress(OSError, AttributeError):  # or Python would try again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise OSError(error.errno, error.strerror, "standard output") from None
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -32,16 +48,47 @@ def in_units(values: Sequence[float], widths: Sequence[float]) -> list[float]:
     return [round(value, 3 - math.floor(math.log10(width))) + 0.0 for value, width in pairs]
 
 
-def device(args: Namespace) -> torch.device:
+@contextmanager
+def working(task: str) -> Iterator[None]:
+    """If the task lasts, say so on standard error: each second in a terminal, else seldom."""
+    done, began, live = threading.Event(), time.monotonic(), sys.stderr.isatty()
+
+    def tell() -> None:
+        wait = _PATIENCE
+        while not done.wait(wait):
+            line = f"{plain(task)}… {time.monotonic() - began:.0f} s"
+            print(
+                f"\r{line}" if live else line, end="" if live else "\n", file=sys.stderr, flush=True
+            )
+            wait = 1.0 if live else 4 * wait
+        if live:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    thread = threading.Thread(target=tell, daemon=True)
+    thread.start()
     try:
-        return torch.zeros(1, device=args.device).cpu().new_zeros(1, device=args.device).device
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def device(args: Namespace) -> str:
+    if args.device == "cpu":
+        return "cpu"
+    import torch
+
+    try:
+        return str(torch.zeros(1, device=args.device).cpu().new_zeros(1, device=args.device).device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise ValueError(
             f"--device {args.device} cannot be used: {str(error).splitlines()[0]}"
         ) from None
 
 
-def encoding(args: Namespace) -> str:
+def encoding(args: Namespace) -> str | None:
+    if args.encoding is None:
+        return None
     try:
         b"".decode(name := codecs.lookup(args.encoding).name)
     except LookupError:

@@ -6,6 +6,7 @@ from .distributed import merge_ranks
 from .grid import GridFoam
 from .model import Foam, Recall
 from .points import PointFoam
+from .snapshot import Snapshot
 from .unpacking import unpack_foam
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Periodic",
     "PointFoam",
     "Recall",
+    "Snapshot",
     "TooLarge",
     "merge_ranks",
     "unpack_foam",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..checks import Amount
+from ..tensors import Amount
 
 #: Rather than fade the storage, later rows press harder by a gain. Past this it is rescaled.
 LARGEST_GAIN = 1e100

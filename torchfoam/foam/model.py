@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from .. import archive
-from ..checks import as_int, per_row
+from ..checks import as_int
 from ..kernels import backend, eager, refuse_capture, tracing
 from ..kernels.fields import FLOOR
 from ..landscape import Attractors, Landscape
 from ..storage import Batch, Box, Storage
+from ..tensors import per_row
 from . import single
 from .clock import LARGEST_GAIN, LARGEST_MASS, Clock, Weighed, row_weights
 from .distribution import FoamDistribution
@@ -255,7 +256,9 @@ class Foam(FoamModule):
         with self._lock, torch.no_grad():
             if not (self._storage.total and len(rows)):
                 return self.log_density(rows).double().view(shape)
-            return self._storage.familiarity(rows.double()).view(shape)
+            return (self._storage.log_height(rows.detach().double()) + self.space.log_peak).view(
+                shape
+            )
 
     @eager
     def novelty(self, x: Any) -> Tensor:

@@ -17,11 +17,12 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling, is_exporting
 
 from .._compat import version
-from ..checks import PRECISE, non_negative
+from ..checks import non_negative
 from ..kernels import eager
 from ..landscape import Landscape
 from ..space import Space
 from ..storage import Storage
+from ..tensors import PRECISE
 from .clock import Clock
 from .novelty import Calibration
 from .unsized import Unsized
@@ -116,7 +117,7 @@ class FoamModule(nn.Module):
         self._storage = storage
         self._witnesses = witnesses
         self._slots = len(witnesses.rows)
-        self._borrowed = borrowed
+        storage.borrowed = borrowed
         self._calibration: Calibration | None = None
         self._witness_arrays: Any = None
         with torch.inference_mode(False):
@@ -158,7 +159,7 @@ class FoamModule(nn.Module):
         clock = self._buffers["clock"]
         if is_compiling():
             if is_exporting():  # the program keeps the present tensors, so they must not change
-                self.__dict__["_borrowed"] = True
+                self._storage.borrowed = True
             elif clock is not self._published:
                 self._adopt()
         elif clock is not self._published or self._mark != (version(clock), clock.data_ptr()):
@@ -167,8 +168,7 @@ class FoamModule(nn.Module):
 
     def _writable(self) -> Storage:
         """The storage, for a caller who holds the lock."""
-        self._current()
-        if self._borrowed:
+        if self._current().borrowed:
             self._restore(self._buffers, self._storage.space.device, borrow=False)
         return self._storage
 
@@ -319,7 +319,7 @@ class FoamModule(nn.Module):
             self._install(storage, Clock(), Witnesses.empty(space.dim, device))
         else:
             source = self._bandwidth_source
-            self._restore(self._buffers, device, borrow=self._borrowed)
+            self._restore(self._buffers, device, borrow=self._storage.borrowed)
             self._bandwidth_source = source
 
     def _replicate_for_data_parallel(self) -> Self:

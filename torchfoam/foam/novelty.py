@@ -4,6 +4,8 @@ A *strangeness* ranks rows, and grows like their distance from the data. It is c
 witnesses, each judged as if it had not been learned.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -65,7 +67,7 @@ class Calibration:
                 self._seen = turnover
             place = self._near.strangeness(x).log1p()
         else:
-            place = _distance(storage.familiarity(x) - self.space.log_peak).log1p()
+            place = _distance(storage.log_height(x)).log1p()
         places, shares = self._places, self._shares
         above = torch.searchsorted(places, place).clamp_(1, len(places) - 1)
         part = (place - places[above - 1]) / (places[above] - places[above - 1])
@@ -85,18 +87,16 @@ def _log_height_without(storage: Storage, rows: Tensor, own: Tensor) -> Tensor:
     Where too little is left to trust, the nearest other witness stands for the nearest row.
     """
     space = storage.space
-    left = (storage.familiarity(rows) - space.log_peak).exp() - own
+    left = storage.log_height(rows).exp() - own
     least = own.clamp_min(1e-290) * storage.precision
-    log_height = left.maximum(least).log()
+    log_height = left.maximum(least).log() - (1 - own).clamp_min(0.5).log()
     lost = left <= least
     if lost.any() and len(places := space.embed(rows).unique(dim=0)) > 1:
         lonely = space.embed(rows[lost])
         other = places[backend(rows).neighbours(places, lonely, 2)[:, 1]]
+        beyond = (lonely - other).square().sum(1) / 2 + math.log(storage.precision)
         closer = own.sum().clamp_max(1) ** (2 / space.dim)  # as only some rows are witnesses
-        guess = (least[lost] / storage.precision).log() - closer * (lonely - other).square().sum(
-            1
-        ) / 2
-        log_height[lost] = guess.minimum(log_height[lost])
+        log_height[lost] -= closer * beyond.clamp_min(0)
     elif lost.all():  # one place, which is then all that is familiar
         log_height.zero_()
     return log_height

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..kernels import tracing
-from ..scale import choose_bandwidth
+from ..scale.likelihood import choose_bandwidth
 from ..space import Device, Periodic, Space
 from ..storage import Batch, Points, Storage
 from .clock import epoch

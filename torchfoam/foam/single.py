@@ -53,7 +53,7 @@ def learn(foam: FoamModule, x: Any, dt: float) -> bool:
         storage = foam._current()
         clock = foam._clock
         remembered = clock.mass * decay
-        if foam._borrowed or not storage.total < LARGEST_GAIN * remembered < 1e50 * LARGEST_GAIN:
+        if storage.borrowed or not storage.total < LARGEST_GAIN * remembered < 1e50 * LARGEST_GAIN:
             return False
         if not storage.least_weight * remembered < weight < remembered / storage.least_weight:
             return False

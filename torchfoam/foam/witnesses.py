@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..checks import Amount
 from ..draws import GOLDEN, by_weight
+from ..tensors import Amount
 
 _TURN = 3.0  # of turnover; the ring holds the latest 95% of the memory
 _FEWEST, _MOST, _NUMBERS = 256, 4096, 1 << 20  # slots, and how many numbers they may hold

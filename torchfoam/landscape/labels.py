@@ -15,13 +15,16 @@ _UNSURE = -2
 _SPACINGS = (0.5, 0.125, 0.03125)  # in bandwidths
 
 
-def label_rows(label: Callable[[Tensor], Tensor], x: Tensor, box: Box, space: Space) -> Tensor:
-    """`label(x)`, for a function that is constant on basins.
+def label_rows(
+    label: Callable[[Tensor], Tensor], x: Tensor, space: Space, box: Box | None = None
+) -> Tensor:
+    """`label(x)`, for a function that is constant on basins. `box` is around the rows.
 
     Where it pays, the rows are put in cells and only the corners are labelled. A cell whose corners
     agree gives its rows their label; the rows of the others go on to smaller cells.
     """
     labels, unsure = None, None
+    box = box or backend(x).extent(x)
     for spacing in _SPACINGS if space.dim <= 4 else ():
         found = _by_corners(label, x, box, space, spacing) if len(x) > 4096 else None
         if found is None:
@@ -44,7 +47,10 @@ def _by_corners(
 ) -> Tensor | None:
     """Each row's label or `_UNSURE`; or None if there would be too many corners to gain by."""
     steps = [spacing * width for width in space.widths]
-    sizes = [int((high - low) / step) + 3 for low, high, step in zip(*box, steps, strict=True)]
+    sizes = [
+        int(min((high - low) / step, 2**52)) + 3
+        for low, high, step in zip(*box, steps, strict=True)
+    ]
     if (size := math.prod(sizes)) > 2**52:
         return None
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(space.dim)]

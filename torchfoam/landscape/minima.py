@@ -184,7 +184,7 @@ class Landscape:
         if not box or len(set(owner.tolist())) < 2:
             return torch.full((len(x),), owner[0] if len(owner) else -1, device=x.device)
         owners = torch.from_numpy(owner).to(x.device)
-        return label_rows(lambda rows: owners[self.minimum_of(rows)], x, box, self._storage.space)
+        return label_rows(lambda rows: owners[self.minimum_of(rows)], x, self._storage.space, box)
 
 
 def _distinct(places: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from .. import admission
 from .._compat import in_backward
-from ..checks import as_float_tensor
 from ..foam import Foam, GridFoam
 from ..foam.distributed import gather_rows, several_ranks
 from ..gradients import private_autograd, with_value
 from ..kernels import eager
+from ..tensors import as_float_tensor
 from . import replay, tools
 
 OUTPUTS = ("recall", "potential", "log_density")

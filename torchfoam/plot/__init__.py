@@ -2,13 +2,16 @@
 
 from .landscapes import hierarchy, history, landscape, paths, states
 from .music import notes, phrases, pitch_track, polygons
+from .patterns import merges, patterns
 
 __all__ = [
     "hierarchy",
     "history",
     "landscape",
+    "merges",
     "notes",
     "paths",
+    "patterns",
     "phrases",
     "pitch_track",
     "polygons",

@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.patheffects import withStroke
 from torch import Tensor
 
 from ..foam import Foam
-from ..tracker import Tracker
+from .patterns import HALO, MARK, MOST_NUMBERED, patterns, tree
 
-_HALO: Any = [withStroke(linewidth=2.5, foreground="white")]
-_MARK: dict[str, Any] = {"color": "crimson", "edgecolors": "white", "zorder": 4}
+if TYPE_CHECKING:
+    from ..tracker import Tracker
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -62,10 +61,9 @@ def landscape(
 ) -> Axes:
     """V and its attractors: a curve in 1-D, a map in 2-D, and beyond that two columns of draws."""
     if not len(foam.landscape().minima):
-        ax.text(0.5, 0.5, "nothing learned", ha="center", transform=ax.transAxes)
-        return ax
+        return _nothing(ax)
     centres = as_array(foam.attractors(significance, count=count).position)
-    return draw_landscape(foam, ax, names, centres, range(len(centres)), (significance, count))
+    return draw_landscape(foam, ax, names, centres, range(len(centres)), significance, count)
 
 
 def draw_landscape(
@@ -74,7 +72,8 @@ def draw_landscape(
     names: Sequence[str] | None,
     centres: np.ndarray,
     ids: Sequence[Any],
-    cut: Any,
+    significance: float = 0.0,
+    count: int | None = None,
 ) -> Axes:
     view = _View.of(foam, centres)
     marks = centres[:, view.columns]
@@ -89,19 +88,19 @@ def draw_landscape(
         ax.figure.colorbar(image, ax=ax, label="V")
     else:
         draws = _draws(foam, 1000)
-        basins = foam.classify(draws, cut[0], count=cut[1]).cpu().numpy()
+        basins = foam.classify(draws, significance, count=count).cpu().numpy()
         x, y = draws[:, view.columns].T
         ax.set_title(f"Draws from the foam by basin, in 2 of its {foam.dim} columns")
         ax.scatter(x, y, s=6, c=colormaps["tab20"](basins % 20), alpha=0.6)
-    ax.scatter(marks[:, 0], marks[:, 1], s=30, **_MARK)
-    for number, mark in zip(ids[:40], marks, strict=False):
+    ax.scatter(marks[:, 0], marks[:, 1], s=30, **MARK)
+    for number, mark in zip(ids[:MOST_NUMBERED], marks, strict=False):
         ax.annotate(
             str(number),
             tuple(mark),
             xytext=(4, 4),
             textcoords="offset points",
             zorder=5,
-            path_effects=_HALO,
+            path_effects=HALO,
         )
     setters: Any = [(ax.set_xlabel, ax.set_xlim), (ax.set_ylabel, ax.set_ylim)]
     for column, ends, (label, limit) in zip(view.columns, view.ranges, setters, strict=False):
@@ -110,14 +109,26 @@ def draw_landscape(
     return ax
 
 
-def states(tracker: Tracker, ax: Axes, *, names: Sequence[str] | None = None) -> Axes:
-    """The landscape of a tracker's foam, with the attractors numbered by their states' ids."""
-    foam, found = tracker.foam, tracker.states
-    if not found:
-        return landscape(foam, ax, names=names, count=1)
-    return draw_landscape(
-        foam, ax, names, np.array([*found.values()]), list(found), (0.0, len(found))
-    )
+def memory(rows: np.ndarray, labels: np.ndarray, ax: Axes, names: Sequence[str] | None) -> Axes:
+    """Rows by their labels: as they are in one or two columns, and otherwise on a map."""
+    if not len(rows):
+        return _nothing(ax)
+    if rows.shape[1] <= 2:
+        return patterns(rows, labels, ax, names=names or ["x0", "x1"][: rows.shape[1]])
+    from ..patterns import Patterns
+
+    some, places = Patterns(rows).map()
+    return patterns(places, labels[some], ax)
+
+
+def _nothing(ax: Axes) -> Axes:
+    ax.text(0.5, 0.5, "nothing learned", ha="center", transform=ax.transAxes)
+    return ax
+
+
+def states(tracker: "Tracker", ax: Axes, *, names: Sequence[str] | None = None) -> Axes:
+    """The rows that a tracker remembers, coloured and numbered by their states' ids."""
+    return memory(*tracker.remembered(), ax, names)
 
 
 def paths(foam: Foam, path: Any, ax: Axes, *, t: Any = None) -> Axes:
@@ -159,28 +170,10 @@ def history(t: Any, x: Any, potentials: Any, ax: Axes, *, stimulus: Any = None) 
 def hierarchy(foam: Foam, ax: Axes, *, significance: float = 0.0, count: int | None = None) -> Axes:
     """The 60 deepest attractors, each rising from its depth to the saddle into its parent."""
     found = foam.attractors(significance, count=count)
-    parent, log_depth = found.parent[:60].tolist(), as_array(found.log_depth[:60])
+    log_depth = as_array(found.log_depth[:MOST_NUMBERED])
     depth = np.exp(log_depth - log_depth.max(initial=-math.inf))
-    kept = foam.landscape().cut(significance, count)[0][:60]
+    kept = foam.landscape().cut(significance, count)[0][:MOST_NUMBERED]
     top = depth * (1 - foam.landscape().prominence[kept]) if len(kept) else depth
-    order: list[int] = []
-    for index, above in enumerate(parent):  # each stands next to its parent, inside later saddles
-        later = [order.index(i) for i in order if parent[i] == above and top[i] < top[index]]
-        at = len(order) if above < 0 else min(later, default=_end_of(above, order, parent))
-        order.insert(at, index)
-    place = np.argsort(order)
-    for index, above in enumerate(parent):
-        x = [place[index], place[index], place[index if above < 0 else above]]
-        ax.plot(x, [-depth[index], -top[index], -top[index]], color="C0")
-    ax.scatter(place, -depth, s=30, **_MARK)
-    ax.set_xticks(place, [str(index) for index in range(len(place))], fontsize=7)
+    tree(found.parent[:MOST_NUMBERED].cpu().numpy(), -depth, -top, ax)
     ax.set(xlabel="attractor", ylabel="V, relative to the deepest")
     return ax
-
-
-def _end_of(root: int, order: list[int], parent: list[int]) -> int:
-    """The place just after `root` and all its descendants."""
-    at = order.index(root) + 1
-    while at < len(order) and parent[order[at]] in order[order.index(root) : at]:
-        at += 1
-    return at

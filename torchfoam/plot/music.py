@@ -62,7 +62,7 @@ def notes(findings: "Findings", ax: Axes, *, in_cents: bool) -> Axes:
     hz = np.array([[note.hz] for note in findings.notes])
     centres, label = (to_cents(hz), "pitch (cents; 6900 is A4)") if in_cents else (hz, "pitch (Hz)")
     return draw_landscape(
-        findings.note_foam, ax, [label], centres, [note.name for note in findings.notes], None
+        findings.note_foam, ax, [label], centres, [note.name for note in findings.notes]
     )
 
 

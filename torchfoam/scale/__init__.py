@@ -1,6 +1,1 @@
-"""How wide a dent should be."""
-
-from .likelihood import choose_bandwidth
-from .units import column_units
-
-__all__ = ["choose_bandwidth", "column_units"]
+"""How wide a dent should be: `units` for each column, and `likelihood` for their common factor."""

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..checks import Amount
 from ..draws import by_weight, random
 from ..kernels import backend
 from ..kernels.fields import Dents, Lattice
 from ..space import Space
+from ..tensors import Amount
 
 #: The least and the greatest value of each column.
 Box = list[list[float]]
@@ -63,6 +63,7 @@ class Storage(ABC):
     def __init__(self, space: Space) -> None:
         self.space = space
         self.total = 0.0  #: the sum of the weights held
+        self.borrowed = False  #: whether others hold its tensors, which then must not be written
 
     @abstractmethod
     def scale(self, factor: float) -> None:
@@ -145,9 +146,9 @@ class Storage(ABC):
         """The log height and the score at float64 rows."""
         return backend(x).log_height_and_score(self.field(), x)
 
-    def familiarity(self, x: Tensor) -> Tensor:
-        """`log_density` at float64 rows, continued so that it goes on falling with distance."""
-        return self.log_density(x)
+    @abstractmethod
+    def log_height(self, x: Tensor) -> Tensor:
+        """At float64 rows, continued so that it goes on falling with distance. No gradient."""
 
     def typical_rows(self, count: int) -> Tensor:
         """Like those learned: draws, with the blur of the dents undone to first order."""

@@ -325,12 +325,13 @@ class Grid(Storage):
             end, rested[which] = backend(position).descend(self.field(), found[0])
             position[which] = end.to(position.dtype)
 
-    def familiarity(self, x: Tensor) -> Tensor:
-        log_height = self._height(x, 1.0).clamp_min(FLOOR).log()
-        flat = (log_height <= math.log(2 * FLOOR)).nonzero()[:, 0]
-        if len(flat) and (found := self._nearest_data(x[flat])):
-            log_height[flat] = found[1]
-        return log_height + self.space.log_peak
+    def log_height(self, x: Tensor) -> Tensor:
+        log_height = self.log_height_and_score(x)[0]
+        if not log_height.min().item() > math.log(2 * FLOOR):
+            flat = (~(log_height > math.log(2 * FLOOR))).nonzero()[:, 0]
+            found = self._nearest_data(x[flat])
+            log_height[flat] = found[1] if found else math.log(FLOOR)
+        return log_height
 
     def draw(self, count: int, generator: torch.Generator | None) -> Tensor:
         window = self._domain(1)

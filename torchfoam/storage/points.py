@@ -145,6 +145,9 @@ class Points(Storage):
     def log_density(self, x: Tensor, known: Tensor | None = None) -> Tensor:
         return self.sums().log_density(x, known)
 
+    def log_height(self, x: Tensor) -> Tensor:
+        return backend(x).log_sum(self.field(), x, (0,))[0]
+
     def force(self, x: Tensor) -> Tensor:
         return self.sums().force(x)
 

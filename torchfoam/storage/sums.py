@@ -42,9 +42,8 @@ class Sums:
         log_peak = self.space.log_peak if known is None else _log_peak(self.space.bandwidth, known)
         value = (value + log_peak).clamp_min_(least)
         if gradient:
-            return with_value(
-                x.double(), value, gradient[0], partial(_bend, self._as_now(), rows, known)
-            )
+            slope = gradient[0].clamp_(least, -least)
+            return with_value(x.double(), value, slope, partial(_bend, self._as_now(), rows, known))
         return self._as_function(value, _log_density, x, known)
 
     def force(self, x: Tensor) -> Tensor:

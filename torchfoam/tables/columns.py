@@ -1,16 +1,31 @@
 """Which columns of a table are measurements."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+_WORD = r"(.*[_ .-])?"  # before the last word of a name
 _ID = re.compile(
-    r"(?i:(.*[_ .-])?(id|idx|index|no\.?|nr\.?|code|zip|postcode|phone)|#|row|unnamed.*|)"
+    rf"(?i:{_WORD}(id|code|zip|zipcode|postcode|phone)|"
+    r"(customer|user|order|product|item|client|account|device|sensor|store|patient|passenger)id)"
     r"|.*[a-z](ID|Id)"
 )
-_LABEL = re.compile(r"labels?|class|target|cluster|category", re.I)
+_MAYBE_ID = re.compile(
+    rf"{_WORD}(idx|index|no\.?|nr\.?|num|number|key)|.*id|#|row|unnamed.*|", re.I
+)
+_LABEL = re.compile(rf"{_WORD}(labels?|class|target|cluster|category)", re.I)
+_MAYBE_LABEL = re.compile(
+    rf"{_WORD}(is)?(anomal(y|ous)|outlier|fault|fraud|attack|truth|species|group|outcome)|y", re.I
+)
 _TIME = re.compile(r"time([_ ]?(stamp|s|sec|ms))?|date(time)?|epoch", re.I)
+_CLASSES = 10  # values, at most, in a column that is labels by a vague name
+_NEARLY_ALL = 0.95
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most} more" * (len(names) > most)
+    return ", ".join(names[:most]) + more
 
 
 def named(wanted: str, names: Sequence[str]) -> int:
@@ -22,7 +37,7 @@ def named(wanted: str, names: Sequence[str]) -> int:
             f"there are {len(found)} columns named {wanted!r}; give their numbers, {found}"
         )
     if not found and not (wanted.isdecimal() and int(wanted) < len(names)):
-        raise ValueError(f"there is no column {wanted!r}; the columns are {', '.join(names[:30])}")
+        raise ValueError(f"there is no column {wanted!r}; the columns are {listed(names, 30)}")
     return found[0] if found else int(wanted)
 
 
@@ -42,28 +57,20 @@ def choose(
     """
     numeric = np.isfinite(values).sum(0)
     if wanted is not None:
-        used = [named(each, names) for each in ([wanted] if wanted in names else wanted.split(","))]
+        used = [at for each in _asked(wanted, names) for at in each]
         if empty := [names[index] for index in used if not numeric[index]]:
             raise ValueError(f"column {empty[0]!r} holds no numbers")
         return list(dict.fromkeys(used)), []
     unusable, unlikely = {}, {}
     for index, name in enumerate(names):
         column = values[np.isfinite(values[:, index]), index]
-        whole, steps = (column == column.round()).all(), np.diff(column)
         if numeric[index] <= filled[index] / 2:
             unusable[index] = "text or dates" if filled[index] else "empty"
         elif numeric[index] < numeric.max() / 2:
             unlikely[index] = "mostly empty"
-        elif whole and (
-            _ID.fullmatch(name)
-            or (len(steps) > 8 and (steps == max(1, np.median(steps))).mean() > 0.95)
-        ):
-            unlikely[index] = "an id or a code"
-        elif whole and _LABEL.fullmatch(name):
-            unlikely[index] = "labels"
-        elif _TIME.fullmatch(name) and (steps >= 0).all():
-            unlikely[index] = "times"
-        elif not keep_constant and not steps.any():
+        elif why := _no_measurement(name, column):
+            unlikely[index] = why
+        elif not keep_constant and column.min() == column.max():
             unlikely[index] = "constant"
     left_out = unusable | unlikely
     if len(left_out) == len(names):
@@ -71,8 +78,37 @@ def choose(
     if len(left_out) == len(names):
         left_out = unusable
     if len(left_out) == len(names):
-        raise ValueError(f"no column holds numbers; the columns are {', '.join(names[:30])}")
+        raise ValueError(f"no column holds numbers; the columns are {listed(names, 30)}")
+    reasons: dict[str, list[str]] = {}
+    for index, why in sorted(left_out.items()):
+        reasons.setdefault(why, []).append(repr(names[index]))
     remarks = [
-        f"left out column {names[index]!r}: {why}" for index, why in sorted(left_out.items())
+        f"left out column{'s' * (len(each) > 1)} {listed(each)}: {why}"
+        for why, each in reasons.items()
     ]
     return [index for index in range(len(names)) if index not in left_out], remarks
+
+
+def _asked(wanted: str, names: Sequence[str]) -> Iterator[list[int]]:
+    """The name of a column of lists stands for all their items."""
+    for each in [wanted] if wanted in names else wanted.split(","):
+        items = [at for at, name in enumerate(names) if name.startswith(f"{each.strip()}[")]
+        yield items if items and each.strip() not in names else [named(each, names)]
+
+
+def _no_measurement(name: str, column: np.ndarray) -> str | None:
+    """A vague name counts only if the values bear it out: `NO` may be a gas."""
+    steps = np.diff(column)
+    if _TIME.fullmatch(name) and ((steps >= 0).all() or (steps <= 0).all()):
+        return "times"
+    if (column != column.round()).any():
+        return None
+    values = np.unique(column)
+    counts_up = len(steps) > 8 and (steps == max(1, np.median(steps))).mean() > _NEARLY_ALL
+    distinct = len(values) > _NEARLY_ALL * len(column)
+    serial = (steps > 0).all() or np.ptp(values) < 2 * len(values) or name.lower().endswith("id")
+    if _ID.fullmatch(name) or counts_up or (_MAYBE_ID.fullmatch(name) and distinct and serial):
+        return "an id or a code"
+    if _LABEL.fullmatch(name) or (_MAYBE_LABEL.fullmatch(name) and len(values) <= _CLASSES):
+        return "labels" if name != "y" or len(values) == 2 else None
+    return None

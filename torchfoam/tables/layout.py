@@ -1,14 +1,21 @@
 """How a text table is laid out, judged from its first lines."""
 
 import csv
+import json
 import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-from .cells import MISSING, decimal_mark, is_number, looks_like_time
+from .cells import MISSING, is_number
+from .lines import MAX_LINE
+from .times import looks_like_time
 
-MAX_LINE = 1 << 20
+JSON = "json"  #: in place of a separator, for JSON Lines
+SNIFFED = 300  #: lines
+_WIDEST = 40  # cells of a line that are looked at
+_YEARS = range(1800, 2101)
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[^\W\d]{0,3}[/°%²³$€-].{0,5}|[kcmµn]?(m|g|s|l|V|A|W|Pa|Hz)|deg|units?|"
 )
@@ -17,7 +24,6 @@ _SEPARATORS = ("\t", ";", ",", "|", " ")
 
 class Layout(NamedTuple):
     separator: str  #: " " stands for any run of blanks
-    decimal: str
     names: list[str]
     start: int  #: the lines before the first row
     titled: bool  #: whether the names came from a header
@@ -28,10 +34,31 @@ def split(line: str, separator: str) -> list[str]:
     line = re.sub(r"[ \t]+", " ", line.strip()) if separator == " " else line.rstrip("\r\n")
     if '"' not in line:
         return line.split(separator)
+    if line.count('"') % 2:  # a stray quote
+        line = re.sub(rf'(^|(?<=[{separator}])) *"(?![^"]*"([{separator}]|$))', "", line)
     try:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     except csv.Error:
         return [line]
+
+
+def fields(line: str) -> dict[str, str] | None:
+    """The cells of a line of JSON, by name; or None if it is none."""
+    try:
+        return dict(_flattened(json.loads(line, parse_float=str, parse_int=str), ""))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _flattened(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _flattened(each, f"{name}.{key}" if name else key)
+    elif isinstance(value, list):
+        for at, each in enumerate(value):
+            yield from _flattened(each, f"{name}[{at}]" if name else f"x{at}")
+    else:
+        yield name or "x0", "" if value is None else str(value)
 
 
 def is_remark(line: str) -> bool:
@@ -42,15 +69,21 @@ def is_remark(line: str) -> bool:
 def sniff(lines: Sequence[str], decimal: str | None = None) -> Layout:
     """Raises `ValueError` if the lines hold no rows of numbers, or could be read in two ways."""
     if (head := "".join(lines[:5])).count("\0") > len(head) / 20:
-        raise ValueError(
-            "it is not UTF-8 text; save it as that, or give --encoding, such as utf-16"
-        )
+        raise ValueError("it is not text; give a workbook its usual suffix, or give --encoding")
     if not any(line.strip() for line in lines):
         raise ValueError("it is empty")
+    if max(map(len, lines)) > MAX_LINE:
+        raise ValueError(f"it has a line of over {MAX_LINE:,} characters")
+    if 2 * sum(line.lstrip()[:1] in ("{", "[") for line in lines) >= sum(map(bool, lines)):
+        found = [each for each in map(fields, lines) if each]
+        if found:
+            return Layout(JSON, list({key: 0 for each in found for key in each}), 0, True)
+        if lines[0].lstrip().startswith("{"):
+            raise ValueError("it is JSON, but neither an array of rows nor one row a line")
     separator = max(_SEPARATORS, key=lambda each: _fit(lines, each))
     records = [[cell.strip() for cell in split(line, separator)] for line in lines]
     numbers = [
-        0 if line.startswith("# ") else sum(map(is_number, r))
+        0 if line.startswith("# ") else sum(map(is_number, r[:_WIDEST]))
         for line, r in zip(lines, records, strict=True)
     ]
     shapes = Counter((len(r), count) for r, count in zip(records, numbers, strict=True) if count)
@@ -62,13 +95,15 @@ def sniff(lines: Sequence[str], decimal: str | None = None) -> Layout:
     )
     start = next(at for at, r in enumerate(records) if numbers[at] and _is_row(r, typical))
     body = [record for record in records[start + 1 :] if len(record) == width]
-    start += _counts_columns(records[start], body)
     names, first = _header(records[:start], typical)
-    if names is None and separator == "," and width == 2 and start and _decimal_commas(body):
-        separator, width, (names, first) = ";", 1, _header(records[:start], ["0"])
-    cells = (cell for line in lines[start : start + 200] for cell in split(line, separator)[:100])
-    decimal = decimal or decimal_mark(cells, separator)
-    return Layout(separator, decimal, names or [f"x{n}" for n in range(width)], first, bool(names))
+    if names is None and _names_are_numbers(records[start], body):
+        names, first = records[start], start + 1
+    if names is None and separator == "," and width <= 2:
+        rows = [record for record in records[start:] if any(record)]
+        if _is_one_column(rows, decimal, titled=start > 0):
+            separator, width, (names, first) = ";", 1, _header(records[:start], ["0"])
+    names = [name.strip() for name in names] if names else None
+    return Layout(separator, names or [f"x{n}" for n in range(width)], first, bool(names))
 
 
 def _fit(lines: Sequence[str], separator: str) -> tuple[bool, int, bool]:
@@ -88,7 +123,9 @@ def _fit(lines: Sequence[str], separator: str) -> tuple[bool, int, bool]:
 
 def _is_row(record: list[str], typical: list[str]) -> bool:
     """Whether a line has numbers, or gaps, where rows have numbers."""
-    cells = [cell for cell, model in zip(record, typical, strict=False) if is_number(model)]
+    cells = [
+        cell for cell, model in zip(record, typical[:_WIDEST], strict=False) if is_number(model)
+    ]
     if len(record) < len(typical) - (not typical[-1]) or not any(map(is_number, cells)):
         return False
     times = [cell for cell, model in zip(record, typical, strict=False) if looks_like_time(model)]
@@ -97,13 +134,26 @@ def _is_row(record: list[str], typical: list[str]) -> bool:
     return sum(is_number(cell) or cell.lower() in MISSING for cell in cells) >= len(cells) / 2
 
 
-def _counts_columns(first: list[str], body: list[list[str]]) -> bool:
-    """Whether the first row is really a header of column numbers, as pandas writes one."""
-    cells = first[1:] if not first[0] else first
-    if not all(cell.isdecimal() for cell in cells) or not body or int(cells[0]) > 1:
+def _names_are_numbers(first: list[str], body: list[list[str]]) -> bool:
+    """Whether the first row is a header of years, column numbers or the like, unlike the rest."""
+    places = [at for at, cell in enumerate(first) if is_number(cell)]
+    if not body or not all(first[at].isdecimal() for at in places):
         return False
-    in_order = [int(cell) - int(cells[0]) for cell in cells] == list(range(len(cells)))
-    return in_order and all(not re.fullmatch(r"-?\d+", record[-1]) for record in body[:20])
+
+    def in_step(record: list[str]) -> bool:
+        if not all(record[at].isdecimal() for at in places):
+            return False
+        steps = {int(record[b]) - int(record[a]) for a, b in pairwise(places)}
+        return 0 not in steps and len(steps) <= 1
+
+    years = all(int(first[at]) in _YEARS for at in places)
+    whole = any(record[at].lstrip("-").isdecimal() for record in body[:20] for at in places[-1:])
+    if years and not any(
+        r[at].isdecimal() and int(r[at]) in _YEARS for r in body[:3] for at in places
+    ):
+        return True
+    numbered = int(first[places[0]]) <= 1 or len(places) > 2
+    return in_step(first) and numbered and not whole and not any(map(in_step, body[:20]))
 
 
 def _header(records: list[list[str]], typical: list[str]) -> tuple[list[str] | None, int]:
@@ -135,5 +185,13 @@ def _header(records: list[list[str]], typical: list[str]) -> tuple[list[str] | N
     return best, start
 
 
-def _decimal_commas(body: list[list[str]]) -> bool:
-    return all(re.fullmatch(r"-?[\d.]+", whole) and part.isdecimal() for whole, part in body)
+def _is_one_column(rows: list[list[str]], decimal: str | None, titled: bool) -> bool:
+    """Whether what looks like two columns of whole numbers is one, with commas in its numbers."""
+    parts = [row[1] for row in rows if len(row) == 2]
+    whole = all(re.fullmatch(r"-?[\d.]+", row[0]) for row in rows)
+    if not (parts and whole and all(map(str.isdecimal, parts))):
+        return False
+    padded = any(len(part) > 1 and part[0] == "0" for part in parts)
+    triples = len(parts) > 5 and all(len(part) == 3 for part in parts)
+    short = all(len(row[0].lstrip("-")) <= 3 for row in rows)
+    return titled or padded or decimal == "," or (triples and short and not decimal)

@@ -1,6 +1,7 @@
-"""Which state a stream is in, and when it enters a new one."""
+"""Which state a stream is in, when it enters a new one, and when a person should look."""
 
+from .alarms import Cause
 from .module import Step, Tracker
 from .states import Event
 
-__all__ = ["Event", "Step", "Tracker"]
+__all__ = ["Cause", "Event", "Step", "Tracker"]

@@ -1,73 +1,94 @@
 """The rows from one refresh of a tracker's snapshot to the next."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from ..foam import Foam, unpack_foam
+PATIENCE = 5.0  #: unexpected rows without a state that bring a refresh forward
+_LEAK = 0.3  # of a doubtful row, for each row that passes
+_EXPECTED = 2.5  # times the false alarm rate; that many rows without a state are no surprise
 
-PATIENCE = 6  #: unexpected rows without a state that bring a refresh forward
+
+class Judged(NamedTuple):
+    """Rows as they were judged."""
+
+    rows: np.ndarray
+    height: np.ndarray  #: the log height; NaN for a row that could not be judged
+    home: np.ndarray  #: the state within whose reach it lay, or −1
+    novel: np.ndarray
+    age: np.ndarray  #: `k · time` at its end; NaN for a row that was not learned
+
+    @classmethod
+    def none(cls, dim: int) -> "Judged":
+        return cls(np.zeros((0, dim)), *(np.zeros(0, each) for each in "fi?f"))
+
+    @classmethod
+    def joined(cls, parts: list["Judged"]) -> "Judged":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def only(self, which: Any) -> "Judged":
+        return Judged(*(each[which] for each in self))
+
+    def pack(self) -> dict[str, Any]:
+        keys = "rows", "height", "home", "novel", "age"
+        return {key: torch.tensor(each, device="cpu") for key, each in zip(keys, self, strict=True)}
+
+    @classmethod
+    def unpack(cls, packed: Mapping[str, Any]) -> "Judged":
+        keys = "rows", "height", "home", "novel", "age"
+        return cls(*(packed[key].cpu().numpy().copy() for key in keys))
 
 
-@dataclass
 class Interval:
-    snapshot: Foam | None = None
-    start: int = 0
-    length: int = 0
-    patience: float = PATIENCE
-    alarms: list[tuple[int, list[float]]] = field(default_factory=list)  #: the latest novel rows
-    levels: list[np.ndarray] = field(default_factory=list)
-    rows: int = 0
-    unknown: int = 0
-    due: bool = False
+    """It ends early when rows without a state gather, or many doubtful ones come together."""
 
-    def log_height(self, rows: Tensor) -> Tensor:
-        """The familiarity of rows, less that of one dent's peak."""
-        assert self.snapshot
-        return self.snapshot.familiarity(rows) - self.snapshot.space.log_peak
+    def __init__(self, dim: int, start: int = 0, length: int = 0, patience: float = PATIENCE):
+        self.start = start  #: the number of its first row
+        self.length = length
+        self.patience = patience
+        self.rows = 0
+        self.unknown = 0  #: rows that had no state
+        self.doubt = 0.0, 0  #: a leaking count of doubtful rows, and the row at which it stood so
+        self.due = not length
+        self._parts = [Judged.none(dim)]
 
-    def until_refresh(self, unknown: np.ndarray, false_alarm: float) -> int:
-        """How many of the next rows come before the refresh, given which have no state."""
-        count, rows = self.unknown + np.cumsum(unknown), self.rows + np.arange(1, len(unknown) + 1)
-        due = (count > self.patience + 2.5 * false_alarm * rows) | (rows == self.length)
-        taken = int(due.argmax()) + 1 if due.any() else len(due)
-        self.unknown, self.due = int(count[taken - 1]), bool(due[taken - 1])
+    def until_refresh(self, state: np.ndarray, doubtful: np.ndarray, false_alarm: float) -> int:
+        """Count these rows up to the one that makes a refresh due, and say how many that is."""
+        taken = len(state)
+        for at in (doubtful | (state < 0)).nonzero()[0].tolist():
+            row = self.rows + at + 1
+            self.unknown += int(state[at] < 0)
+            self.doubt = max(self.doubt[0] - _LEAK * (row - self.doubt[1]), 0) + 1, row
+            if max(self.unknown - _EXPECTED * false_alarm * row, self.doubt[0]) > self.patience:
+                taken, self.due = at + 1, True
+                break
+        self.rows += taken
+        self.due = self.due or self.rows == self.length
         return taken
 
-    def note(self, rows: Tensor, levels: np.ndarray, novel: np.ndarray) -> None:
-        if len(which := np.flatnonzero(novel)):
-            numbers = (self.start + self.rows + which).tolist()
-            self.alarms += zip(numbers, rows[which].tolist(), strict=True)
-        self.levels.append(levels.copy())
-        self.rows += len(levels)
+    def note(self, judged: Judged) -> None:
+        self._parts.append(judged)
+
+    def judged(self) -> Judged:
+        return Judged.joined(self._parts)
 
     def pack(self) -> dict[str, Any]:
         return {
-            "judge": self.snapshot and self.snapshot.pack(),
             "start": self.start,
             "length": self.length,
             "patience": self.patience,
-            "alarms": list(self.alarms),
-            "levels": torch.from_numpy(np.concatenate([np.zeros(0), *self.levels])),
-            "rows": self.rows,
             "unknown": self.unknown,
-            "due": self.due,
+            "doubt": self.doubt,
+            "judged": self.judged().pack(),
         }
 
     @classmethod
-    def unpack(cls, packed: Mapping[str, Any], device: torch.device) -> Self:
-        return cls(
-            snapshot=packed["judge"] and unpack_foam(packed["judge"], device),
-            start=packed["start"],
-            length=packed["length"],
-            patience=packed["patience"],
-            alarms=list(packed["alarms"]),
-            levels=[packed["levels"].cpu().numpy()],
-            rows=packed["rows"],
-            unknown=packed["unknown"],
-            due=packed["due"],
-        )
+    def unpack(cls, packed: Mapping[str, Any]) -> Self:
+        judged = Judged.unpack(packed["judged"])
+        interval = cls(judged.rows.shape[1], packed["start"], packed["length"], packed["patience"])
+        interval.rows, interval.unknown = len(judged.rows), packed["unknown"]
+        interval.doubt = packed["doubt"]
+        interval.note(judged)
+        return interval

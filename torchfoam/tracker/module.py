@@ -10,15 +10,22 @@ from torch import Tensor, nn
 
 from .. import archive
 from ..admission import Admission, hull, near
-from ..checks import per_row
-from ..foam import Foam, GridFoam, PointFoam, unpack_foam
+from ..checks import as_int
+from ..foam import Foam, GridFoam, PointFoam, Snapshot, unpack_foam
 from ..kernels import eager
-from ..landscape import Landscape
+from ..tensors import Amount, per_row
+from . import format1, proposals
+from .alarms import Alarms, Cause
 from .calibration import Calibration
-from .interval import PATIENCE, Interval
-from .states import Event, States
+from .interval import PATIENCE, Interval, Judged
+from .states import Event, Homes, States
 
-_LONGEST, _SHORTEST = 8192, 16  # rows between refreshes
+_SHORTEST, _LONGEST = 16, 8192  # rows between refreshes
+_REFRESH, _REVIEW = 0.5, 1.5  # of the effective rows, between refreshes and between reviews
+_YOUNG = 0.25  # of the rows so far, which is the most between either
+_BACKING_OFF = 0.5  # the part by which the added patience grows after a review in vain
+_CPU = torch.device("cpu")
+_AHEAD = 256  # rows judged at once; those past an early refresh are judged again
 
 
 class Step(NamedTuple):
@@ -26,41 +33,62 @@ class Step(NamedTuple):
     novel: Tensor
     events: list[Event]
     familiarity: Tensor  #: `Foam.familiarity` of each row, in the snapshot that judged it
+    alarm: Tensor  #: whether it is the first row of an episode that a person should look at
+    causes: list[Cause]  #: of the alarms
 
 
 class Tracker(nn.Module):
     """Judges each row of a stream and then learns it.
 
-    Rows are judged by a copy of the foam from the last refresh. Refreshes come eight times in each
-    span of the memory, and sooner when unknown rows gather. They fall on the same rows however the
-    stream is batched, so the answers do not depend on that. `state_dict` includes the foam.
+    Rows are judged by a snapshot of the foam from the last refresh. Refreshes fall on the same rows
+    however the stream is batched, so the answers do not depend on that. `state_dict` includes the
+    foam.
 
     Args:
         foam: It should have `forgetting`, unless the stream never changes.
         false_alarm: The part of familiar rows that are called novel.
+        sensitivity: Above 1 there are more alarms, and below it fewer.
+        window: The length with which the rows were made by `delay_embed`, if they were.
 
     >>> from torchfoam import PointFoam
     >>> noise = torch.randn(600, generator=torch.Generator().manual_seed(0))
-    >>> tracker = Tracker(PointFoam(1, bandwidth=1.0, forgetting=0.002))
+    >>> tracker = Tracker(PointFoam(1, forgetting=0.002))
     >>> _ = tracker.step(noise[:500])
     >>> step = tracker.step(noise[500:] + 20)
-    >>> bool(step.novel[0]), int(step.state[-1]), [event.kind for event in step.events]
+    >>> bool(step.novel[0]), int(step.state.median()), [event.kind for event in step.events]
     (True, 1, ['born'])
+    >>> step.alarm.nonzero().tolist(), step.causes[0].change
+    ([[0]], 'higher')
     """
 
-    def __init__(self, foam: Foam, false_alarm: float = 0.01) -> None:
+    def __init__(
+        self, foam: Foam, false_alarm: float = 0.01, *, sensitivity: float = 1.0, window: int = 1
+    ) -> None:
         super().__init__()
         if not isinstance(foam, Foam):
             raise TypeError(f"foam must be a GridFoam or a PointFoam, got {type(foam).__name__}")
         self.foam = foam
-        self._calibration, self._states = Calibration(false_alarm), States()
+        self.window = as_int(window, "window", 1, foam.dim)
+        self._calibration = Calibration(false_alarm)
+        self._alarms = Alarms(range(foam.dim - foam.dim // window, foam.dim), sensitivity)
         self._admission = Admission() if isinstance(foam, GridFoam) else None
-        self._box: np.ndarray | None = None  # around the memory, at the last refresh
-        self._interval = Interval()
+        self._states = States(foam.dim)
+        self._interval = Interval(foam.dim)
+        self._reviewed = 0  # rows, when the patterns were last looked for
+        self._snapshot: Snapshot | None = None
 
     @property
     def false_alarm(self) -> float:
         return self._calibration.false_alarm
+
+    @property
+    def sensitivity(self) -> float:
+        """It may be changed at any time."""
+        return self._alarms.sensitivity
+
+    @sensitivity.setter
+    def sensitivity(self, value: float) -> None:
+        self._alarms.sensitivity = Alarms(range(1), value).sensitivity
 
     @property
     def rows(self) -> int:
@@ -75,7 +103,11 @@ class Tracker(nn.Module):
     @property
     def threshold(self) -> float:
         """The familiarity below which a row is novel."""
-        return self._calibration.threshold + self.foam.space.log_peak
+        return self._calibration.threshold + (self._snapshot or self.foam).space.log_peak
+
+    def remembered(self) -> tuple[np.ndarray, np.ndarray]:
+        """A sample of the rows that it remembers, and the state of each."""
+        return self._states.sample.rows.copy(), self._states.sample.home.copy()
 
     @eager
     def step(self, x: Any, dt: Any = 1.0, *, gap: Any = 0.0) -> Step:
@@ -83,148 +115,200 @@ class Tracker(nn.Module):
 
         A wild reading, even an infinite one, is novel and does no harm. NaN is an error.
         """
-        space = self.foam.space
-        rows, shape = space.rows(x)
-        rows = rows.detach().double()
-        if (missing := rows.isnan().any(1)).any():
-            raise ValueError(f"x must not be NaN, but row {int(missing.nonzero()[0])} is")
-        usable = space.usable(rows).cpu().numpy()
-        timing = [
-            per_row(each, name, shape, rows.device) for name, each in (("dt", dt), ("gap", gap))
-        ]
-        state, level = np.full(len(rows), -1), np.full(len(rows), -math.inf)
-        novel, events, at = np.zeros(len(rows), bool), [], 0
-        if self._interval.snapshot is None:
-            events += self._refresh()
-        while at < len(rows):
-            part = slice(at, at + self._interval.length - self._interval.rows)
-            held = usable[part] & self._near(rows[part])
-            self._assess(rows[part], usable[part], level[part], state[part])
-            novel[part] = (level[part] < self._calibration.threshold) | ~held
-            state[part][novel[part]] = -1
-            part = slice(at, at + self._interval.until_refresh(state[part] < 0, self.false_alarm))
-            self._learn(
-                rows[part], usable[part], *(t if isinstance(t, float) else t[part] for t in timing)
-            )
-            held = held[: part.stop - at]
-            self._interval.note(
-                rows[part], np.where(held, level[part], math.nan), novel[part] & held
-            )
-            at = part.stop
-            state[at : at + self._interval.length] = -1
+        foam = self._modules["foam"]
+        assert isinstance(foam, Foam)
+        given, shape = foam.space.rows(x)
+        rows = given.numpy(force=True).astype(np.float64)
+        largest = np.abs(rows).max(1)
+        if math.isnan(largest.max(initial=0)):
+            raise ValueError(f"x must not be NaN, but row {np.isnan(largest).argmax()} is")
+        dt, gap = per_row(dt, "dt", shape, _CPU), per_row(gap, "gap", shape, _CPU)
+        answers, events, causes, at = [], [], [], 0
+        while True:
             if self._interval.due:
                 events += self._refresh()
-        answers = (state, novel, level + space.log_peak)
-        ids, flags, density = (
-            torch.from_numpy(each).view(shape).to(rows.device) for each in answers
+            if answers and at == len(rows):
+                break
+            first = self.rows
+            answers.append(self._judge(rows[at:], largest[at:]))
+            part = slice(at, at + self.rows - first)
+            causes += self._learn(foam, answers[-1], first, _some(dt, part), _some(gap, part))
+            at = part.stop
+        state, novel, familiarity = (
+            each[0] if len(each) == 1 else np.concatenate(each)
+            for each in zip(*(answer[1:4] for answer in answers), strict=True)
         )
-        return Step(ids, flags, events, density)
+        alarm = np.zeros(len(rows), bool)
+        for cause in causes:
+            alarm[cause.row - self.rows] = True
+        found = [
+            torch.from_numpy(each.reshape(shape)) for each in (state, novel, familiarity, alarm)
+        ]
+        found = found if given.is_cpu else [each.to(given.device) for each in found]
+        return Step(found[0], found[1], events, found[2], found[3], causes)
 
-    def _near(self, rows: Tensor) -> Any:
-        foam = self.foam
-        return near(foam, self._box, rows.cpu().numpy()) if isinstance(foam, GridFoam) else True
+    def _judge(self, rows: np.ndarray, largest: np.ndarray) -> "_Answers":
+        """As many of the rows as come before the next refresh."""
+        interval, snapshot, calibration = self._interval, self._snapshot, self._calibration
+        parts = []
+        assert snapshot
+        for start in range(0, max(len(rows), 1), _AHEAD):
+            part = slice(start, start + min(_AHEAD, interval.length - interval.rows))
+            usable = largest[part] <= snapshot.space.farthest
+            tame = rows[part] if usable.all() else np.where(usable[:, None], rows[part], 0)
+            held = usable & near(self.foam, self._box, tame) if self._admission else usable  # type: ignore[arg-type]
+            if snapshot.empty or not len(tame):
+                height = np.full(len(tame), -math.inf)
+            else:
+                height = np.where(usable, snapshot.log_height(tame), -math.inf)
+            home = np.where(held, self._homes.of(tame), -1)
+            novel = (height < calibration.threshold) | ~held
+            state = np.where(novel, -1, home)
+            taken = interval.until_refresh(state, height < calibration.doubtful, self.false_alarm)
+            found = rows[part], state, novel, height + snapshot.space.log_peak, home, usable
+            found += (np.where(held, height, math.nan),)
+            parts.append(found if taken == len(state) else [each[:taken] for each in found])
+            if interval.due:
+                break
+        if len(parts) == 1:
+            return _Answers(*parts[0])
+        return _Answers(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _assess(
-        self, rows: Tensor, usable: np.ndarray, level: np.ndarray, state: np.ndarray
-    ) -> None:
-        """Fill in `level` and `state` by the last refresh."""
-        assert self._interval.snapshot
-        landscape = self._interval.snapshot.landscape()
-        if len(landscape.minima) and usable.any():
-            rows = rows if usable.all() else rows[usable]
-            level[usable] = self._interval.log_height(rows).cpu().numpy()
-            ids = self._states.of_minimum
-            state[usable] = (
-                ids[0] if (ids == ids[0]).all() else ids[landscape.minimum_of(rows).cpu().numpy()]
-            )
-
-    def _learn(self, rows: Tensor, usable: np.ndarray, dt: Any, gap: Any) -> None:
-        if self._admission and isinstance(self.foam, GridFoam):
-            values = rows.nan_to_num().clamp(-1e300, 1e300).cpu().numpy()
-            usable = usable & self._admission.admit(self.foam, self._box, values, self.rows)
-        if usable.all():
-            self.foam.learn(rows, dt=dt, gap=gap)
+    def _learn(
+        self, foam: Foam, answers: "_Answers", first: int, dt: Amount, gap: Amount
+    ) -> list[Cause]:
+        rows, learned, span = answers.rows, answers.usable, dt + gap
+        if isinstance(span, float):
+            time = np.arange(1, len(rows) + 1) * span
         else:
-            weight = torch.from_numpy(usable).to(rows.device)
-            self.foam.learn(torch.where(weight[:, None], rows, 0), dt=dt, gap=gap, weight=weight)
+            time = span.numpy().cumsum()
+        age = (time + foam.time) * foam.forgetting
+        if self._admission and isinstance(foam, GridFoam):
+            if self._box is None or math.isnan(answers.height.max(initial=0)):
+                values = rows.clip(-1e300, 1e300)
+                learned = learned & self._admission.admit(foam, self._box, values, first)
+            else:
+                self._admission.turned_away = 0
+        if learned.all():
+            foam.learn(rows, dt=dt, gap=gap)
+        else:
+            foam.learn(np.where(learned[:, None], rows, 0), dt=dt, gap=gap, weight=learned)
+            age[~learned] = math.nan
+        self._interval.note(Judged(rows, answers.height, answers.home, answers.novel.copy(), age))
+        surprise = self._calibration.surprise(answers.height) if foam.dim > 1 else answers.height
+        return self._alarms.raised(rows, surprise, first)
 
     def _refresh(self) -> list[Event]:
-        foam, last, admission = self.foam, self._interval, self._admission
-        if admission and admission.turned_away > foam.effective_rows:
+        """Take a new snapshot. If the stream has changed or long run on, review the states too."""
+        foam, last, states, rows = self.foam, self._interval, self._states, self.rows
+        judged, early = last.judged(), last.rows < last.length
+        if self._admission and self._admission.turned_away > foam.effective_rows:
             foam.forget()  # the stream has moved for good, to where this grid cannot follow
-            admission.turned_away = 0
-        options: dict[str, Any] = foam.options() | {"device": foam.device, "dtype": torch.float64}
-        options["bandwidth"] = foam.space.widths
-        snapshot = (GridFoam if admission else PointFoam)(**options).merge(foam)
-        if isinstance(snapshot, PointFoam) and foam.dim <= 3:
-            snapshot.coarsen(0.7)
-        landscape = snapshot.landscape()
-        events = self._states.update(landscape, max(self.rows - 1, 0))
-        self._calibration.update(np.concatenate([np.zeros(0), *last.levels]), max(self.rows, 1))
-        born = [event.state for event in events if event.kind == "born"]
-        if born and last.alarms:  # the first rows of a new state were no false alarms
-            numbers, places = zip(*last.alarms, strict=True)
-            basins = landscape.minimum_of(landscape.minima.new_tensor(places)).cpu().numpy()
-            first = np.isin(self._states.of_minimum[basins], born)
-            self._calibration.strike(self.rows - np.array(numbers)[first])
-            self._calibration.update(np.zeros(0), self.rows)
-        length = int(np.clip(foam.effective_rows / 8, _SHORTEST, _LONGEST))
-        length = min(length, 1 + self.rows // 2)
-        if not self.rows and foam.effective_rows > 10 and len(landscape.minima):
-            # A foam that has learned already is calibrated on its own draws, to begin with.
-            draws = snapshot.sample(
-                round(2 / self.false_alarm) + 1000, torch.Generator().manual_seed(0)
-            )
-            self._calibration.threshold = float(
-                snapshot.familiarity(draws).quantile(self.false_alarm / 2) - foam.space.log_peak
-            )
-        early = last.rows < last.length and not born
-        patience = min(1.5 * last.patience, _LONGEST) if early else PATIENCE
-        self._interval = Interval(
-            snapshot, self.rows, length if snapshot.mass else 1, patience, last.alarms[-256:]
+            self._admission.turned_away = 0
+            states.take(Judged.none(foam.dim), rows, math.inf)
+        automatic = isinstance(foam, PointFoam) and foam.automatic
+        self._snapshot = snapshot = Snapshot.of(foam)
+        age = foam.forgetting * foam.time
+        if not rows and foam.effective_rows > _SHORTEST and foam.mass > foam.outside:
+            self._adopt(snapshot, age)
+        self._calibration.update(
+            judged.height, (judged.home < 0) & bool(states.marks), max(rows, 1)
         )
-        if admission:
-            self._box = _around(landscape)
+        states.take(judged, last.start, age)
+        row = max(rows - 1, 0)
+        events = states.fade(row)
+        issued = states.issued
+        suspects = states.suspects(rows, self._calibration.doubtful)
+        overdue = rows - self._reviewed >= min(_REVIEW * foam.effective_rows, _YOUNG * rows)
+        if len(states.sample.rows) and (early or overdue or not states.marks):
+            self._reviewed = rows
+            if automatic:
+                proposal = proposals.at_their_own_widths(states.sample.rows, foam.periodic)
+            else:
+                proposal = proposals.at_the_bandwidth(states.sample.rows, snapshot)
+            events += states.update(proposal, snapshot, row)
+        length = np.clip(_REFRESH * foam.effective_rows, _SHORTEST, _LONGEST)
+        length = 1 if snapshot.empty else int(min(length, 1 + _YOUNG * rows))
+        unexplained = suspects & (states.sample.home < issued)
+        patience = last.patience + (PATIENCE - last.patience) * last.rows / (last.rows + length)
+        if early and 2 * unexplained.sum() > suspects.sum():
+            patience = min(patience + _BACKING_OFF * (patience - PATIENCE + 0.4), _LONGEST)
+            states.set_aside(unexplained)
+        elif early:
+            patience = PATIENCE
+        self._interval = Interval(foam.dim, rows, length, patience)
+        self._prepare()
         return events
+
+    def _adopt(self, snapshot: Snapshot, age: float) -> None:
+        """Begin with a foam that has learned already, by rows like those that it learned."""
+        rows = snapshot.typical_rows(min(round(self.foam.effective_rows), _LONGEST))
+        size = len(rows)
+        sample = Judged(
+            rows, np.zeros(size), np.full(size, -1), np.zeros(size, bool), np.full(size, age)
+        )
+        self._states.take(sample, -size, age)
+        heights = snapshot.log_height(snapshot.draws(round(2 / self.false_alarm) + 1000))
+        self._calibration.threshold = float(np.quantile(heights, self.false_alarm / 2))
+
+    def _prepare(self) -> None:
+        """What follows from the snapshot and the states."""
+        assert self._snapshot
+        rows = self._states.sample.rows
+        self._homes = Homes(self._states, self._snapshot)
+        self._box = hull(None, rows) if self._admission and len(rows) else None
 
     # Saving
 
     def get_extra_state(self) -> dict[str, Any]:
-        calibration, states, admission = self._calibration, self._states, self._admission
+        calibration, admission = self._calibration, self._admission
+        arrays = (
+            torch.tensor(each, device="cpu") for each in (calibration.heights, calibration.apart)
+        )
         return {
-            "round": self._interval.pack(),
-            "calibration": (torch.tensor(calibration.levels), calibration.threshold),
-            "states": (dict(states.marks), states.issued, torch.tensor(states.of_minimum)),
-            "gate": admission and (list(admission.waiting), admission.turned_away),
+            "snapshot": self._snapshot and self._snapshot.pack(),
+            "interval": self._interval.pack(),
+            "reviewed": self._reviewed,
+            "calibration": (*arrays, calibration.threshold, calibration.doubtful),
+            "states": self._states.pack(),
+            "alarms": self._alarms.pack(),
+            "admission": admission and (list(admission.waiting), admission.turned_away),
         }
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
-        self._interval = Interval.unpack(state["round"], self.foam.device)
-        levels, self._calibration.threshold = state["calibration"]
-        marks, self._states.issued, ids = state["states"]
-        self._calibration.levels = levels.cpu().numpy().copy()
-        self._states.marks, self._states.of_minimum = dict(marks), ids.cpu().numpy()
-        if self._admission and self._interval.snapshot:
-            self._admission.waiting, self._admission.turned_away = (
-                list(state["gate"][0]),
-                state["gate"][1],
-            )
-            self._box = _around(self._interval.snapshot.landscape())
-
-    def _apply(self, fn: Any, recurse: bool = True) -> Self:
-        super()._apply(fn, recurse)
-        if self._interval.snapshot:
-            self._interval.snapshot.to(self.foam.device)
-        return self
+        if "round" in state:
+            state = format1.migrated(state, self.foam)
+        heights, apart, self._calibration.threshold, self._calibration.doubtful = state[
+            "calibration"
+        ]
+        self._calibration.heights = heights.cpu().numpy().copy()
+        self._calibration.apart = apart.cpu().numpy().copy()
+        self._interval = Interval.unpack(state["interval"])
+        self._reviewed = state["reviewed"]
+        self._states = States.unpack(state["states"])
+        if state["alarms"]:
+            self._alarms.load(state["alarms"])
+        if self._admission:
+            waiting, self._admission.turned_away = state["admission"]
+            self._admission.waiting = list(waiting)
+        self._snapshot = state["snapshot"] and Snapshot.unpack(state["snapshot"], self.foam)
+        if self._snapshot:
+            self._prepare()
 
     def pack(self) -> dict[str, Any]:
         """All that `unpack` needs, as tensors and plain values."""
-        own = self.get_extra_state()
-        return {"foam": self.foam.pack(), "false_alarm": self.false_alarm, "tracker": own}
+        return {
+            "foam": self.foam.pack(),
+            "false_alarm": self.false_alarm,
+            "sensitivity": self.sensitivity,
+            "window": self.window,
+            "tracker": self.get_extra_state(),
+        }
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any]) -> Self:
-        tracker = cls(unpack_foam(packed["foam"]), packed["false_alarm"])
+        options = {key: packed[key] for key in ("sensitivity", "window") if key in packed}
+        tracker = cls(unpack_foam(packed["foam"]), packed["false_alarm"], **options)
         tracker.set_extra_state(packed["tracker"])
         return tracker
 
@@ -233,5 +317,15 @@ class Tracker(nn.Module):
         archive.write(path, "Tracker", self.pack())
 
 
-def _around(landscape: Landscape) -> np.ndarray | None:
-    return hull(None, landscape.seeds.position.cpu().numpy()) if len(landscape.minima) else None
+class _Answers(NamedTuple):
+    rows: np.ndarray
+    state: np.ndarray
+    novel: np.ndarray
+    familiarity: np.ndarray
+    home: np.ndarray
+    usable: np.ndarray
+    height: np.ndarray
+
+
+def _some(amount: Amount, part: slice) -> Amount:
+    return amount if isinstance(amount, float) else amount[part]

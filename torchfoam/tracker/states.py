@@ -1,15 +1,30 @@
-"""Lasting ids for the attractors of a foam that keeps changing."""
+"""Lasting ids for the patterns of a stream. They are carried by a sample of its rows."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 
-from ..landscape import Landscape, follow
+from ..draws import GOLDEN
+from ..foam import Snapshot
+from ..patterns.sample import FEW_COLUMNS
+from .interval import Judged
+from .proposals import Proposal
 
-# A state is born at one significance and lives down to a lower one, so that it does not flicker.
-_BORN, _LIVES = 3.0, 1.0
-_FEWEST_ROWS = 4.0
-_NEAR = 2.5  # a place belongs to a minimum if its log height is within this of the minimum's
+# A row stays in the sample until it has faded below a weight that was drawn for it.
+_LINGER = 0.7  # e-foldings for which every row stays
+_MOST = 1000  # rows, beside the following
+_OF_EACH = 48  # rows of every state
+_UNKNOWN, _LATELY = 32, 512  # rows with no state, among that many of the latest
+_FEWEST, _FEWEST_BORN = 4, 7  # rows that a state needs to live, and to be born
+_SETTLED = 36  # rows that a state needs for another to have split from it
+_REACH = 1.5  # times its radius, beyond a state's nearest row
+_BODY = 2.5  # times its radius; rows farther from its middle give it no reach
+_LEAST_RADIUS = 2.0  # bandwidths
+# Scattered faults are no state: beside the main one they are rare, wide and thin.
+_RARE, _WIDE, _THIN = 0.1, 1.4, 1 / 20
+_FEWEST_RARE = 20  # rows by which a rare pattern's width can be told
 
 
 class Event(NamedTuple):
@@ -21,74 +36,164 @@ class Event(NamedTuple):
 
 
 class States:
-    """A particle marks each state, and rolls on into each new landscape."""
-
-    def __init__(self) -> None:
-        self.marks: dict[int, list[float]] = {}  #: by id, deepest first
+    def __init__(self, dim: int) -> None:
+        self.marks: dict[int, list[float]] = {}  #: the position of each state, deepest first
         self.issued = 0
-        self.of_minimum = np.zeros(0, np.int64)  #: the id, or −1, of each minimum's basin
+        self.sample = Judged.none(dim)  #: oldest first; `home` is each row's state
+        self.numbers = np.zeros(0, np.int64)  #: of those rows in the stream
 
-    def update(self, landscape: Landscape, row: int) -> list[Event]:
-        if not len(landscape.minima):
-            events = [Event("faded", state, None, row, at) for state, at in self.marks.items()]
-            self.marks, self.of_minimum = {}, self.of_minimum[:0]
-            return events
-        level, neighbour = landscape.log_height.cpu().numpy(), landscape.tree.neighbour
-        firm = landscape.significant(_BORN) & (np.exp(level) > _FEWEST_ROWS * landscape.noise)
-        kept = firm | landscape.significant(0) & (landscape.z_score > _LIVES)
-        # A bump on the side of a state is part of it. One that stands clear is not yet anything.
-        clear = (landscape.prominence > 0.999) | (kept & (landscape.prominence > 0.9))
-        marks = landscape.minima.new_tensor([*self.marks.values()]).view(
-            -1, landscape.minima.shape[1]
-        )
-        rested, height = np.zeros(0, np.int64), np.zeros(0)
-        if self.marks:
-            rested = landscape.minimum_of(marks).cpu().numpy()
-            height = landscape.log_height_at(marks).cpu().numpy()
-        # A minimum that is not firm stays apart only to keep a marked state from another.
-        while True:
-            peak = np.append(np.flatnonzero(kept), -1)[follow(neighbour, kept, clear & ~kept)]
-            home = np.where(height > level[peak[rested]] - _NEAR, peak[rested], -1)
-            marked = np.isin(np.arange(len(kept)), home)
-            needless = kept & ~firm & ~marked
-            if not needless.any():
-                needless = kept & ~firm & ~clear & ~marked[peak[neighbour]]
-            if not needless.any():
-                break
-            kept &= ~needless
-        return self._name(landscape, peak, home.tolist(), row)
+    def take(self, judged: Judged, first: int, age: float) -> None:
+        """Add rows that are numbered from `first`, and let go of those that have faded by `age`."""
+        numbers = np.append(self.numbers, first + np.arange(len(judged.rows)))
+        sample = Judged.joined([self.sample, judged])
+        lasts = sample.age - np.log1p(-(numbers * GOLDEN % 1)) + _LINGER
+        order = np.flatnonzero(lasts > age)
+        order = order[np.argsort(-lasts[order], kind="stable")]
+        kept = np.zeros(len(numbers), bool)
+        kept[order[:_MOST]] = True
+        for state in self.marks:
+            kept[order[sample.home[order] == state][:_OF_EACH]] = True
+        lately = numbers >= first + len(judged.rows) - _LATELY
+        unknown = (sample.novel | (sample.home < 0)) & lately & (lasts > age)
+        kept[np.flatnonzero(unknown)[-_UNKNOWN:]] = True
+        self.sample, self.numbers = sample.only(kept), numbers[kept]
 
-    def _name(
-        self, landscape: Landscape, peak: np.ndarray, homes: list[int], row: int
-    ) -> list[Event]:
-        """Give each peak the id of the deepest state that came to rest under it, or a new one."""
-        events, ids = [], {-1: -1}
-        for (state, mark), home in zip(self.marks.items(), homes, strict=True):
-            if home < 0:
-                events.append(Event("faded", state, None, row, mark))
-            elif ids.setdefault(home, state) != state:
-                events.append(Event("merged", state, ids[home], row, mark))
-        peaks = np.unique(peak[peak >= 0]).tolist()
-        positions = dict(zip(peaks, landscape.minima[peaks].tolist(), strict=True))
-        old = dict(ids)
-        for new in peaks:
-            if new not in ids:
-                ids[new], self.issued = self.issued, self.issued + 1
-                parent = _split_from(landscape, peak, new, old)
+    def fade(self, row: int) -> list[Event]:
+        """End the states that have too few rows left."""
+        home = self.sample.home
+        gone = [state for state in self.marks if (home == state).sum() < _FEWEST]
+        home[np.isin(home, gone)] = -1
+        return [Event("faded", state, None, row, self.marks.pop(state)) for state in gone]
+
+    def suspects(self, rows: int, doubtful: float) -> np.ndarray:
+        """Which rows of the sample may be the first of a new state, after `rows` in all."""
+        odd = (self.sample.height < doubtful) | (self.sample.home < 0)
+        return odd & (self.numbers >= rows - _UNKNOWN)
+
+    def set_aside(self, which: np.ndarray) -> None:
+        """Until the next review, rows like these have no state, though the foam now knows them.
+
+        A young state keeps its rows: all of them are still doubtful.
+        """
+        others = np.bincount(self.sample.home[~which] + 1, minlength=self.issued + 1)
+        self.sample.home[which & (2 * others[self.sample.home + 1] >= _OF_EACH)] = -1
+
+    def update(self, proposal: Proposal, snapshot: Snapshot, row: int) -> list[Event]:
+        """Each state goes to the pattern with most of its rows. Other firm patterns are new."""
+        events, ids = self._follow(proposal, row)
+        labels = proposal.labels
+        places = snapshot.embed(self.sample.rows)
+        firm = proposal.firm & ~_scattered(labels, places, row - self.numbers, proposal.firm)
+        for pattern in reversed(np.flatnonzero(~proposal.firm).tolist()):
+            host = int(proposal.host[pattern])
+            if host >= 0 and not (pattern in ids and host in ids) and (labels == host).any():
+                labels = np.where(labels == pattern, host, labels)
+                ids |= {host: ids.pop(pattern)} if pattern in ids else {}
+        for pattern in np.flatnonzero(firm).tolist():
+            members = np.flatnonzero(labels == pattern)
+            if pattern not in ids and len(members) >= _FEWEST_BORN:
+                parent = self._origin(members, set(ids.values()))
+                ids[pattern], self.issued = self.issued, self.issued + 1
                 kind = "born" if parent is None else "split"
-                events.append(Event(kind, ids[new], parent, row, positions[new]))
-        self.marks = {ids[each]: positions[each] for each in peaks}
-        self.of_minimum = np.array([ids[each] for each in peak.tolist()])
+                position = proposal.centres[pattern].tolist()
+                events.append(Event(kind, ids[pattern], parent, row, position))
+        self.marks = {ids[each]: proposal.centres[each].tolist() for each in sorted(ids)}
+        names = np.array([ids.get(each, -1) for each in range(len(firm) + 1)])
+        self.sample = self.sample._replace(home=names[labels])
         return events
 
+    def _follow(self, proposal: Proposal, row: int) -> tuple[list[Event], dict[int, int]]:
+        """The states that end, and the pattern of each of the others. The largest go first."""
+        events: list[Event] = []
+        ids: dict[int, int] = {}
+        found = {state: proposal.labels[self.sample.home == state] for state in self.marks}
+        for state in sorted(found, key=lambda each: -len(found[each])):
+            votes = np.bincount(found[state] + 1, minlength=2)[1:]
+            if votes.max() < _FEWEST:
+                events.append(Event("faded", state, None, row, self.marks[state]))
+            elif (heir := ids.setdefault(int(votes.argmax()), state)) != state:
+                remnant = len(found[state]) < min(_SETTLED, _RARE * len(found[heir]))
+                ending = ("faded", state, None) if remnant else ("merged", state, heir)
+                events.append(Event(*ending, row, self.marks[state]))
+        return events, ids
 
-def _split_from(
-    landscape: Landscape, peak: np.ndarray, new: int, old: dict[int, int]
-) -> int | None:
-    """The older state that this peak is still closely joined to, if any."""
-    joined = np.flatnonzero(landscape.prominence < 0.7)
-    sides = np.stack([peak[joined], peak[landscape.tree.neighbour[joined]]], 1)
-    for a, b in sides[(sides == new).any(1)].tolist():
-        if old.get(a + b - new, -1) >= 0:
-            return old[a + b - new]
-    return None
+    def _origin(self, members: np.ndarray, living: set[int]) -> int | None:
+        """The state that most of these rows were in, unless they are newer than most of its own."""
+        votes = np.bincount(self.sample.home[members] + 1)
+        state = int(votes.argmax()) - 1
+        rows = np.flatnonzero(self.sample.home == state)
+        settled = len(rows) >= _SETTLED and members[len(members) // 8] < rows[len(rows) // 2]
+        return state if state in living and settled else None
+
+    def pack(self) -> dict[str, Any]:
+        return {
+            "marks": dict(self.marks),
+            "issued": self.issued,
+            "sample": self.sample.pack(),
+            "numbers": torch.tensor(self.numbers, device="cpu"),
+        }
+
+    @classmethod
+    def unpack(cls, packed: Mapping[str, Any]) -> Self:
+        states = cls(1)
+        states.marks, states.issued = dict(packed["marks"]), packed["issued"]
+        states.sample = Judged.unpack(packed["sample"])
+        states.numbers = packed["numbers"].cpu().numpy().copy()
+        return states
+
+
+class Homes:
+    """A row is in the state of the sample's nearest row, if that is within the state's reach."""
+
+    def __init__(self, states: States, snapshot: Snapshot) -> None:
+        self._embed = snapshot.embed
+        self._home = home = states.sample.home
+        if not (home >= 0).any():
+            self._home = home[:0]
+            return
+        places = snapshot.embed(states.sample.rows)
+        self._middle = places[home >= 0].mean(0)
+        places -= self._middle
+        self._table = np.ascontiguousarray(places.T)
+        self._halves = np.square(places).sum(1) / 2
+        self._allowed = np.zeros(len(home))
+        for state in np.unique(home[home >= 0]):
+            own = places[home == state]
+            radius = max(_radius(own), _LEAST_RADIUS)
+            body = np.square(own - own.mean(0)).sum(1) < (_BODY * radius) ** 2
+            self._allowed[home == state] = body * (_REACH * radius) ** 2
+
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        if not len(self._home):
+            return np.full(len(rows), -1)
+        places = self._embed(rows) - self._middle
+        closeness = places @ self._table
+        closeness -= self._halves
+        nearest = closeness.argmax(1)
+        way = places - self._table.T[nearest]
+        return np.where(np.vecdot(way, way) < self._allowed[nearest], self._home[nearest], -1)
+
+
+def _radius(places: np.ndarray) -> float:
+    """Around their mean, holding nine tenths of them."""
+    squared = np.square(places - places.mean(0)).sum(1)
+    return float(np.sort(squared)[len(squared) * 9 // 10] ** 0.5)
+
+
+def _scattered(
+    labels: np.ndarray, places: np.ndarray, ago: np.ndarray, firm: np.ndarray
+) -> np.ndarray:
+    """Which firm patterns may be only faults, given how many rows `ago` each place was met."""
+    result = np.zeros(len(firm), bool)
+    counts = np.bincount(labels + 1, minlength=len(firm) + 1)[1:]
+    if places.shape[1] > FEW_COLUMNS or not counts.any():
+        return result
+    main = _radius(places[labels == counts.argmax()]) + 1e-9
+    for pattern in np.flatnonzero(firm & (counts > 0) & (counts < counts.max())).tolist():
+        members = np.flatnonzero(labels == pattern)
+        later = members[len(members) // 4 :]
+        rate = (len(later) - len(later) ** 0.5) / (ago[later[0]] + 1)  # at the least
+        width = _radius(places[members]) / main
+        thin = width > _WIDE and rate < _THIN * width ** places.shape[1]
+        result[pattern] = rate < _RARE and (thin or len(members) < _FEWEST_RARE)
+    return result

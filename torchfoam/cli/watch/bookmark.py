@@ -1,65 +1,122 @@
-"""Where `watch` had got to in its input, so that the same lines are not learned twice."""
+"""Which rows `watch` has learned, so that none is learned twice when it resumes.
 
-import hashlib
-from collections.abc import Iterator
+Each row has a key: its time, or else its values. A new input is laid against the latest keys.
+"""
+
+import math
 from typing import Any
 
-from ..terminal import say
+import numpy as np
+import torch
 
-_HEAD = 30  # lines by which a pipe is known again
-Batches = Iterator[list[str]]
+from ...tables.reader import Rows
+
+KEPT = 1 << 17  #: keys
+HEAD = 30  #: lines by which an input is known again, however long it has grown
+_SURE = 9.0  # the log odds against rows agreeing by chance
+_LONGEST_RUN = 64  # rows that are compared to find an overlap in the middle
+
+
+def keys_of(rows: Rows) -> np.ndarray:
+    """Faulty rows have none."""
+    good = np.isfinite(rows.values[:, 0])
+    table = rows.values[good] if rows.time is None else rows.time[good, None]
+    return _mixed((table + 0.0).view(np.int64))
+
+
+def _mixed(table: np.ndarray) -> np.ndarray:
+    return (table ^ (table >> 29)) @ (
+        np.random.default_rng(0).integers(2**62, size=table.shape[1]) | 1
+    )
 
 
 class Bookmark:
-    """`saved` is the mark of the last run, until this one has read past it."""
+    def __init__(self) -> None:
+        self._keys = [np.zeros(0, np.int64)]
+        self.head: list[str] = []  #: the first lines of the last input that gave new rows
+        self.lines = 0  #: how many of its lines were read
 
-    def __init__(self, saved: dict[str, Any] | None = None) -> None:
-        self.lines, self._digest = 0, hashlib.sha256()
-        self._head: list[str] = []
-        self.saved = saved or self._mark()
+    def add(self, keys: np.ndarray) -> None:
+        self._keys.append(keys)
+        if len(self._keys) > 1000:
+            self._keys = [self.keys]
 
-    def _mark(self) -> dict[str, Any]:
-        return {"lines": self.lines, "digest": self._digest.hexdigest(), "head": list(self._head)}
+    @property
+    def keys(self) -> np.ndarray:
+        return np.concatenate(self._keys)[-KEPT:]
 
-    def _advance(self, lines: list[str]) -> None:
-        self._head += lines[: _HEAD - len(self._head)]
-        self.lines += len(lines)
-        self._digest.update("\n".join([*lines, ""]).encode(errors="replace") if lines else b"")
+    def blind(self, head: list[str]) -> int:
+        """How many lines of an input that begins so are old, though their keys are gone."""
+        size = min(len(head), len(self.head))
+        same = size and head[:size] == self.head[:size]
+        if not same or 0 < len(self.keys) < KEPT:
+            return 0
+        return max(self.lines - len(self.keys), 0)
 
-    def opens(self, batches: Batches) -> bool:
-        """Whether a file, given once more, begins with all the lines of the last run."""
-        trial = Bookmark()
-        for lines in batches:
-            trial._advance(lines[: self.saved["lines"] - trial.lines])
-            if trial.lines == self.saved["lines"]:
-                break
-        return trial._mark() == self.saved
+    def overlap(self, keys: np.ndarray, grown: bool) -> tuple[int, bool]:
+        """How many of these first rows are old, and whether the last old row is among them.
 
-    def unread(self, batches: Batches, repeated: bool | None) -> Iterator[tuple[int, list[str]]]:
-        """The new lines, each batch with its first line's number.
-
-        `repeated` is from `opens`. A pipe cannot be read twice, so with None its lines are held
-        back for as long as they are the first lines of the last run.
+        `grown` says that the input begins as the last one did. Raises `ValueError` if the rows
+        overlap the old ones but then part from them.
         """
-        head, held = self.saved["head"], []
-        if repeated is None and len(set(head)) < 10:  # too plain to tell from a continuation
-            repeated = False
-        for lines in batches:
-            if repeated is None:
-                held += lines
-                if held[: len(head)] == head[: len(held)] and len(held) < len(head):
-                    continue
-                repeated, lines, held = held[: len(head)] == head, held, []
-            if repeated and (old := self.saved["lines"] - self.lines) > 0:
-                self._advance(lines[:old])
-                if self.lines < self.saved["lines"]:
-                    continue
-                if self._mark() != self.saved:
-                    raise ValueError("it starts as the last run's input did, but then differs")
-                say(f"Resuming after line {self.lines}.")
-                lines = lines[old:]
-            repeated = False
-            if lines:
-                self._advance(lines)
-                self.saved = self._mark()
-                yield self.lines - len(lines) + 1, lines
+        known = self.keys
+        if not (len(known) and len(keys)):
+            return 0, not len(known)
+        counts = np.unique_counts(known).counts
+        evidence = -math.log((counts @ (counts - 1.0) + 0.01) / len(known) ** 2)  # for each row
+        run, end = _longest_run(known, keys)
+        from_the_top = run == end
+        needed = _SURE + (0 if from_the_top else math.log(len(keys)))
+        if run and (run * evidence > needed or (from_the_top and (grown or run == len(known) > 8))):
+            return end, True
+        length = math.ceil((_SURE + math.log(len(known) * len(keys))) / max(evidence, 1e-9))
+        length = min(length, len(keys)) if grown else length
+        if length > min(_LONGEST_RUN, len(keys), len(known)):
+            return 0, True
+        old = np.isin(_runs(keys, length), _runs(known, length))
+        if old.any() and not old[-1]:
+            raise ValueError(
+                "it repeats rows that the state has learned, but not the last of them, so which "
+                "rows are new cannot be told; give only the new rows, or use a new state"
+            )
+        return (len(keys), False) if old[-1] else (0, True)
+
+    def pack(self) -> dict[str, Any]:
+        return {
+            "keys": torch.tensor(self.keys, device="cpu"),
+            "head": self.head,
+            "lines": self.lines,
+        }
+
+    @classmethod
+    def unpack(cls, packed: dict[str, Any]) -> "Bookmark":
+        """Format 1 kept no keys."""
+        mark = cls()
+        mark.head, mark.lines = packed["head"][:HEAD], packed["lines"]
+        if "keys" in packed:
+            mark.add(packed["keys"].numpy())
+        return mark
+
+
+def _runs(keys: np.ndarray, length: int) -> np.ndarray:
+    return _mixed(np.lib.stride_tricks.sliding_window_view(keys, length))
+
+
+def _longest_run(known: np.ndarray, keys: np.ndarray) -> tuple[int, int]:
+    """The longest run of `keys` that equals the end of `known`; and where it first ends.
+
+    This is the search of Knuth, Morris and Pratt, run backwards.
+    """
+    pattern = known[::-1][: len(keys)].tolist()
+    fallback, matched = [0] * len(pattern), 0
+    for at in range(1, len(pattern)):
+        while matched and pattern[at] != pattern[matched]:
+            matched = fallback[matched - 1]
+        fallback[at] = matched = matched + (pattern[at] == pattern[matched])
+    best, matched = (0, 0), 0
+    for at, key in zip(range(len(keys) - 1, -1, -1), keys[::-1].tolist(), strict=True):
+        while matched and (matched == len(pattern) or key != pattern[matched]):
+            matched = fallback[matched - 1]
+        matched += key == pattern[matched]
+        best = (matched, at + matched) if matched >= best[0] else best
+    return best

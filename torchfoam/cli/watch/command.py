@@ -1,118 +1,121 @@
 """The loop of `watch`: resume, read, answer, save and stop."""
 
-import os
 import signal
-import sys
-import time
+import threading
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
-from ... import archive
 from ...checks import as_int
-from ...tables.stream import arriving
+from ...saving import sole_writer
+from ...tables.lines import Lines
+from ...tracker.alarms import Alarms
 from ...tracker.calibration import Calibration
 from .. import runs, terminal
-from .bookmark import Bookmark
+from . import source
+from .keeper import Keeper
 from .report import Report
-from .watcher import Settings, Watcher
+from .settings import Settings
+from .watcher import Watcher
 
-_SAVE_EVERY = 10.0  # seconds
+_SLICE = 1 << 16  # characters answered between two looks at whether to stop
+_GRACE = 1.0  # seconds, after which a request to stop no longer waits for the rows in hand
 
 
 def run(args: Namespace) -> None:
     terminal.spare(args.file, args.state, "--state")
-    device, encoding, piped = terminal.device(args), terminal.encoding(args), str(args.file) == "-"
-    watcher, bookmark = _resume(args)
-    if watcher.tracker:
-        watcher.tracker.to(device)
-    with ExitStack() as stack:
-        source = sys.stdin if piped else stack.enter_context(args.file.open("rb"))
-        stop, repeated = stack.enter_context(_stopping()), None
-        if not piped and args.file.is_file():
-            with args.file.open("rb") as again:
-                repeated = bookmark.opens(arriving(again.fileno(), encoding))
-        report = Report(stack.enter_context(runs.start(args.logdir, "watch")), watcher, args.json)
-
-        def save(path: Path | None) -> None:
-            if path:
-                archive.write(path, "Watcher", watcher.pack() | {"mark": bookmark.saved})
-
-        save(args.state)  # so that a path that cannot be written is found out now
-        saved = time.monotonic()
-        try:
-            batches = arriving(source.fileno(), encoding, stop.read)
-            for first, lines in bookmark.unread(batches, repeated):
-                for answers in watcher.feed(lines, first, device):
-                    report.write(answers)
-                if time.monotonic() > saved + _SAVE_EVERY:
-                    save(args.state)
-                    saved = time.monotonic()
-            watcher.finish()
-        except ValueError as error:
-            raise ValueError(f"{'standard input' if piped else args.file}: {error}") from None
-        except (KeyboardInterrupt, OSError):
-            save(args.state)
-            raise
-        save(args.state)
-        save(report.run.folder / "watch.foam")
-        report.close()
+    if str(args.file) != "-":
+        args.file.stat()
+    with sole_writer(args.state), _stopping() as stop:
+        keeper = _resume(args)
+        keeper.save()  # so that a path that cannot be written is found out now
+        batches = source.batches(args.file, terminal.encoding(args), keeper.watcher.settings)
+        with runs.start(args.logdir, "watch") as folder:
+            report = Report(folder, args.json, args.verbose)
+            try:
+                for lines, final in _slices(keeper.unread(batches), source.is_live(args.file)):
+                    for answers in keeper.feed(lines, final):
+                        report.write(answers, keeper.watcher)
+                    if stop.asked:
+                        break
+                    keeper.save_if_due()
+                else:
+                    keeper.watcher.finish()
+            except ValueError as error:
+                name = "standard input" if str(args.file) == "-" else args.file
+                raise ValueError(f"{name}: {error}") from None
+            stop.timer.cancel()
+            keeper.save()
+            if stop.asked:
+                raise KeyboardInterrupt
+            report.close(keeper.watcher)
+            keeper.save(folder.folder / "watch.foam")
 
 
-def _resume(args: Namespace) -> tuple[Watcher, Bookmark]:
+def _slices(batches: Iterator[Lines], live: bool) -> Iterator[tuple[Lines, bool]]:
+    """Batches of a bounded size, each with whether it is the last of a file."""
+    held = Lines.of([])
+    for lines in batches:
+        if not (live or lines.text):
+            yield lines, False
+            continue
+        lines = Lines.joined([held, lines])
+        step = max(_SLICE // (1 + len("".join(lines.text[-1:]))), 1)
+        stop = len(lines.text) if live else (len(lines.text) - 1) // step * step
+        yield from ((lines.part(at, at + step), False) for at in range(0, stop or live, step))
+        held = lines.part(stop)
+    yield held, True
+
+
+def _resume(args: Namespace) -> Keeper:
     options = vars(args) | {"bandwidth": terminal.bandwidth(args)}
     given: dict[str, Any] = {
         name: options[name] for name in Settings._fields if options[name] is not None
     }
-    if not (args.state and args.state.exists()):
+    if args.sensitivity is not None:
+        Alarms(range(1), args.sensitivity)
+    if args.state and args.state.exists():
+        keeper = Keeper.load(args.state)
+    else:
         settings = Settings(**given)
         settings.memory()
         as_int(settings.window, "--window", 1, 4096)
         as_int(settings.warm_up, "--warm-up", 1, 100_000)
         Calibration(settings.false_alarm)
-        return Watcher(settings), Bookmark()
-    saved = archive.read(args.state)
-    if saved.get("kind") != "Watcher":
-        raise ValueError(f"{args.state} was not written by torchfoam watch")
-    with archive.rebuilding(args.state):
-        bookmark = Bookmark(saved["content"].pop("mark"))
-        watcher = Watcher.unpack(saved["content"])
+        keeper = Keeper(Watcher(settings), args.state)
+    keeper.watcher.configure(terminal.device(args), args.sensitivity, args.decimal)
     for name, value in given.items():
-        if value != (was := getattr(watcher.settings, name)):
+        if value != (was := getattr(keeper.watcher.settings, name)):
             option = f"--{name.replace('_', '-')}"
             made = f"with {option} {was}" if was else f"without {option}"
             raise ValueError(f"{args.state} was made {made}; leave that out, or use a new state")
-    return watcher, bookmark
+    return keeper
 
 
 class _Stop:
-    """Ctrl-C takes effect only while waiting for input, when every row read has been answered."""
+    """A signal takes effect between batches. If they are slow, the last save stands instead."""
 
-    asked = waiting = False
+    def __init__(self) -> None:
+        self.asked = False
+        self.timer = threading.Timer(_GRACE, signal.raise_signal, [signal.SIGINT])
 
     def ask(self, *_: Any) -> None:
-        self.asked = True
-        if self.waiting:
+        if self.asked:
             raise KeyboardInterrupt
-
-    def read(self, descriptor: int, size: int) -> bytes:
-        self.waiting = True
-        try:
-            if self.asked:
-                raise KeyboardInterrupt
-            return os.read(descriptor, size)
-        finally:
-            self.waiting = False
+        self.asked = True
+        self.timer.start()
 
 
 @contextmanager
 def _stopping() -> Iterator[_Stop]:
     stop = _Stop()
-    before = {number: signal.signal(number, stop.ask) for number in (signal.SIGINT, signal.SIGTERM)}
+    own = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if own else ()
+    before = {number: signal.signal(number, stop.ask) for number in numbers}
     try:
         yield stop
     finally:
+        stop.timer.cancel()
         for number, handler in before.items():
             signal.signal(number, handler)

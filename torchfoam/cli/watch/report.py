@@ -1,83 +1,130 @@
 """What `watch` prints and logs."""
 
 import json
+import math
 import time
 from collections import defaultdict
 from functools import partial
 from typing import Any
 
-from ... import board, plot
+import numpy as np
+
 from ...tracker import Tracker
 from .. import runs, terminal
 from .watcher import Answers, Watcher
 
-_DRAW_EVERY = 60.0  # seconds
+# TensorBoard gets ever less as a run goes on, so that its files grow as the log of the rows.
+_POINTS = 1000  # for each e-fold of the rows
+_TEXTS = 200  # likewise
+_FIRST_PICTURE, _SLOWER = 60.0, 1.3  # seconds; and the factor by which each later wait is longer
 _SHOWN = 8  # columns
 _VERBS = {"born": "is born", "split": "splits from", "merged": "merges into", "faded": "has faded"}
+ByRow = dict[int, list[dict[str, Any]]]
 
 
 class Report:
-    def __init__(self, run: runs.Run, watcher: Watcher, as_json: bool) -> None:
-        self.run, self.watcher, self.as_json = run, watcher, as_json
-        self.rows = self.novel = 0
-        self._current, self._drawn = -1, time.monotonic()
+    def __init__(self, run: runs.Run, as_json: bool, verbose: bool) -> None:
+        self.run, self.as_json, self.verbose = run, as_json, verbose
+        self.rows = self.novel = self.alarms = 0
+        self._current = -1
+        self._texts = 0
+        self._wait, self._drawn = _FIRST_PICTURE, time.monotonic()
 
-    def write(self, answers: Answers) -> None:
-        events: dict[int, list[dict[str, Any]]] = defaultdict(list)
-        if (tracker := self.watcher.tracker) and len(answers.row):
-            self._log(answers, tracker)
+    def write(self, answers: Answers, watcher: Watcher) -> None:
+        events: ByRow = defaultdict(list)
+        causes: ByRow = defaultdict(list)
+        if tracker := watcher.tracker:
             for kind, state, other, row, position in answers.events:
-                position = terminal.in_units(position, tracker.foam.bandwidth.tolist())
+                position = terminal.in_units(position, tracker.foam.space.widths)
                 events[row].append(
                     {"kind": kind, "state": state, "other": other, "position": position}
                 )
-                board.log_text(self.run.writer, "events", _sentence(events[row][-1]), row)
-        if lines := (self._json if self.as_json else self._sentences)(answers, events):
-            print("\n".join(lines), flush=True)
-        self.rows, self.novel = self.rows + len(answers.row), self.novel + int(answers.novel.sum())
+            for row, column, change, value, expected in answers.causes:
+                name = None if column is None else watcher.axes()[column]
+                causes[row].append(
+                    {"column": name, "change": change, "value": value, "expected": expected}
+                )
+        if lines := (self._json if self.as_json else self._sentences)(answers, events, causes):
+            terminal.show("\n".join(lines))
+        if tracker and len(answers.row):
+            self._log(answers, watcher, events, causes)
+        self.rows += len(answers.row)
+        self.novel += int(answers.novel.sum())
+        self.alarms += len(causes)
 
-    def _json(self, answers: Answers, events: dict[int, list[dict[str, Any]]]) -> list[str]:
+    def _json(self, answers: Answers, events: ByRow, causes: ByRow) -> list[str]:
         return [
             f'{{"row": {row}, "state": {state}, "novel": {"true" if novel else "false"}, '
-            f'"events": {json.dumps(events[row]) if row in events else "[]"}}}'
+            f'"alarm": {"true" if row in causes else "false"}, '
+            f'"events": {json.dumps(events[row]) if row in events else "[]"}'
+            + (f', "causes": {json.dumps(causes[row])}}}' if row in causes else "}")
             for row, state, novel in zip(*(each.tolist() for each in answers[:3]), strict=True)
         ]
 
-    def _sentences(self, answers: Answers, events: dict[int, list[dict[str, Any]]]) -> list[str]:
+    def _sentences(self, answers: Answers, events: ByRow, causes: ByRow) -> list[str]:
         lines = []
-        for row, state, novel, text in zip(*answers[:3], answers.text, strict=True):
-            if novel or state not in (-1, self._current):
-                verdict = "novel" if novel else f"in state {state}"
-                lines.append(f"row {row}: {verdict}  ({terminal.plain(text[:80])})")
+        columns = (each.tolist() for each in answers[:3])
+        for row, state, novel, text in zip(*columns, answers.text, strict=True):
+            if row in causes:
+                lines.append(f"row {row}: {_alarm(causes[row])}  ({text[:80]})")
+            elif self.verbose and (novel or state not in (-1, self._current)):
+                lines.append(
+                    f"row {row}: {'novel' if novel else f'in state {state}'}  ({text[:80]})"
+                )
             self._current = state if state >= 0 else self._current
-            lines += [f"row {row}: {_sentence(event)}" for event in events.get(row, ())]
-        return lines
+            if row in events:
+                lines += [f"row {row}: {_sentence(event)}" for event in events[row]]
+        return list(map(terminal.plain, lines))
 
-    def _log(self, answers: Answers, tracker: Tracker) -> None:
-        log, stride = self.run.writer.add_scalar, 1 + len(answers.row) // 300
-        for at in range(0, len(answers.row), stride):
+    def _log(self, answers: Answers, watcher: Watcher, events: ByRow, causes: ByRow) -> None:
+        assert watcher.tracker
+        log = self.run.writer.add_scalar
+        counts = np.arange(self.rows, self.rows + len(answers.row) + 1)
+        due = np.flatnonzero(np.diff(np.floor(_POINTS * np.log1p(counts / _POINTS)))).tolist()
+        for at, following in zip(due, [*due[1:], None], strict=False):
             log("stream/state", int(answers.state[at]), answers.row[at])
-            log("stream/novel", float(answers.novel[at : at + stride].mean()), answers.row[at])
-        if (answers.row % 50 == 0).any() or answers.events:
-            log("stream/states", len(tracker.states), answers.row[-1])
-            log("stream/remembered_rows", tracker.foam.effective_rows, answers.row[-1])
-        if time.monotonic() > self._drawn + _DRAW_EVERY:
-            self._draw(tracker)
+            log("stream/novel", float(answers.novel[at:following].mean()), answers.row[at])
+        if due:
+            log("stream/states", len(watcher.tracker.states), answers.row[-1])
+            log("stream/remembered_rows", watcher.tracker.foam.effective_rows, answers.row[-1])
+        texts = [("alarms", row, _alarm(each)) for row, each in causes.items()]
+        texts += [("events", row, "\n".join(map(_sentence, each))) for row, each in events.items()]
+        for tag, row, text in texts:
+            if self._texts < _TEXTS * math.log(math.e + counts[-1] / _POINTS):
+                self.run.log_text(tag, text, row)
+                self._texts += 1
+        if time.monotonic() > self._drawn + self._wait:
+            self._wait *= _SLOWER
+            self._draw(watcher.tracker, watcher)
 
-    def _draw(self, tracker: Tracker) -> None:
-        figure = board.figure(partial(plot.states, tracker, names=self.watcher.names()))
-        self.run.picture("states", figure, self.watcher.rows)
+    def _draw(self, tracker: Tracker, watcher: Watcher) -> None:
+        from ... import board, plot
+
+        figure = board.figure(partial(plot.states, tracker, names=watcher.axes()))
+        self.run.picture("states", figure, watcher.rows)
         self._drawn = time.monotonic()
 
-    def close(self) -> None:
-        if not (tracker := self.watcher.tracker):
+    def close(self, watcher: Watcher) -> None:
+        if not (tracker := watcher.tracker):
             return
-        self._draw(tracker)
         if not self.as_json:
-            widths, states = tracker.foam.bandwidth.tolist(), tracker.states.items()
+            widths, states = tracker.foam.space.widths, tracker.states.items()
             rows = [(state, *terminal.in_units(at, widths)[-_SHOWN:]) for state, at in states]
-            print(f"\n{self.novel} of {self.rows} rows were novel.")
-            print(terminal.table(["State", *self.watcher.names()[-_SHOWN:]], rows))
+            terminal.show(f"\n{self.alarms} alarm(s). {self.novel} of {self.rows} rows were novel.")
+            terminal.show(terminal.table(["State", *watcher.axes()[-_SHOWN:]], rows))
+        self._draw(tracker, watcher)
+
+
+def _alarm(causes: list[dict[str, Any]]) -> str:
+    def said(column: str | None, change: str, value: float, expected: float) -> str:
+        if column is None:
+            return "the rows are unlike those before"
+        if change in ("lower", "higher"):
+            return f"{column} is {change} than usual, at {value:.5g} for about {expected:.5g}"
+        return f"{column} is {change} than usual, at {value:.5g}"
+
+    named = [cause for cause in causes if cause["column"] is not None] or causes
+    return "ALARM: " + "; ".join(said(**cause) for cause in named)
 
 
 def _sentence(event: dict[str, Any]) -> str:

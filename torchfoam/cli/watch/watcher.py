@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,65 +9,21 @@ import torch
 
 from ...foam import PointFoam
 from ...series import delay_embed
-from ...sweep import Sample, choose_bandwidth
-from ...tables import cells
-from ...tables.stream import Reader, Rows
-from ...tracker import Event, Tracker
+from ...tables.columns import listed
+from ...tables.layout import SNIFFED
+from ...tables.lines import Lines
+from ...tables.reader import Reader, Rows
+from ...tracker import Cause, Event, Tracker
 from ..terminal import say
+from .bookmark import Bookmark, keys_of
+from .pace import Pace
+from .settings import Settings
+from .totals import Totals
 
 _MEMORY = 1000  # the default half-life, in rows
-_PREAMBLE = 300  # lines that may pass before the first row
-
-
-class Settings(NamedTuple):
-    columns: str | None = None
-    bandwidth: list[float] | None = None
-    decimal: str | None = None
-    half_life: str | None = None
-    window: int = 1
-    false_alarm: float = 0.01
-    warm_up: int = 200
-    time: str | None = None
-    time_format: str | None = None
-
-    def memory(self) -> tuple[float | None, bool]:
-        """The half-life if one was given, and whether it is in seconds."""
-        if self.half_life is None:
-            return None, True
-        rows = cells.number(self.half_life, ".")
-        value = cells.duration(self.half_life) if math.isnan(rows) else rows
-        if not 0 < value < math.inf:
-            raise ValueError(
-                f"--half-life must be rows or a duration such as 2h, got {self.half_life!r}"
-            )
-        return value, math.isnan(rows)
-
-    def pack(self) -> dict[str, Any]:
-        return {
-            "columns": self.columns,
-            "bandwidth": self.bandwidth,
-            "decimal": self.decimal,
-            "half_life": self.half_life,
-            "window": self.window,
-            "false_alarm": self.false_alarm,
-            "warm_up": self.warm_up,
-            "time": self.time,
-            "time_format": self.time_format,
-        }
-
-    @classmethod
-    def unpack(cls, packed: Mapping[str, Any]) -> "Settings":
-        return cls(
-            columns=packed["columns"],
-            bandwidth=packed["bandwidth"],
-            decimal=packed["decimal"],
-            half_life=packed["half_life"],
-            window=packed["window"],
-            false_alarm=packed["false_alarm"],
-            warm_up=packed["warm_up"],
-            time=packed["time"],
-            time_format=packed["time_format"],
-        )
+_INSTANT = 1e-9  # of 1 / forgetting: how long a stamped row lasts, so that all weigh the same
+_CAPACITY = 4096
+_DOUBTS = 10  # wrong stamps that are each reported, before only every hundredth is
 
 
 class Answers(NamedTuple):
@@ -78,197 +32,264 @@ class Answers(NamedTuple):
     novel: np.ndarray
     text: list[str]
     events: list[Event]  #: numbered as `row` is
+    causes: list[Cause]  #: likewise
+
+    @classmethod
+    def unknown(cls, rows: np.ndarray, events: list[Event]) -> "Answers":
+        size = len(rows)
+        return cls(rows, np.full(size, -1), np.zeros(size, bool), [""] * size, events, [])
 
 
-@dataclass
 class Watcher:
-    """Until the warm-up ends, lines are kept and their rows answered as unknown."""
+    """Until the warm-up has settled the columns, lines are kept and answered as unknown."""
 
-    settings: Settings
-    early: list[str] = field(default_factory=list)
-    rows: int = 0  #: answered or reported so far
-    reader: Reader | None = None
-    tracker: Tracker | None = None
-    recent: torch.Tensor | None = None  #: the rows before the next, for its window
-    last_time: float | None = None
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.device: Any = "cpu"
+        self.sensitivity = 1.0
+        self.early: list[str] = []
+        self.rows = 0  #: answered or reported so far
+        self.mark = Bookmark()
+        self.reader: Reader | None = None
+        self.tracker: Tracker | None = None
+        self._recent: torch.Tensor | None = None  # the rows before the next, for its window
+        self._pace: Pace | None = None
+        self._totals: Totals | None = None
+        self._draft: Reader | None = None  # from the first `_drafted` of the early lines
+        self._drafted = self._doubts = 0
 
-    def feed(self, lines: list[str], first: int, device: torch.device) -> list[Answers]:
-        """Answer these lines, of which the first has the number `first` in its source."""
-        answers: list[Answers] = []
-        if not self.tracker:
-            held = len(self.early)
-            lines = self._warm(lines, first, answers, device)
-            first += len(self.early) - held
-        if self.tracker and self.reader and lines:
-            self.early = []
-            rows = self.reader.read(lines)
-            numbers = self._number(rows, 0, first)
-            answers.append(self._track(rows, numbers))
+    def feed(self, lines: Lines, final: bool = False) -> list[Answers]:
+        """Answer these lines. `final` says that no more are there to be read."""
+        answers = []
+        while lines.text and not self.tracker:
+            wanted = self.settings.warm_up + self.settings.window - 1 - self.rows
+            answers.append(self._warm(lines.part(0, wanted)))
+            lines = lines.part(wanted)
+        if self.reader and lines.text:
+            rows = self.reader.read(lines.text)
+            answers.append(self._track(rows, self._number(rows, lines), lines, final))
         return answers
 
-    def _warm(
-        self, lines: list[str], first: int, answers: list[Answers], device: torch.device
-    ) -> list[str]:
-        """Take lines into the warm-up, and return those that come after it."""
-        wanted, held = self.settings.warm_up + self.settings.window - 1, len(self.early)
-        self.early += lines[: wanted + _PREAMBLE]
-        try:
-            draft = self._reader(self.early, final=False)[0].read(self.early)
-        except ValueError:
-            if len(self.early) > wanted + _PREAMBLE or len(lines) > wanted + _PREAMBLE:
-                raise
-            return []
-        done = len(draft.line) >= wanted
-        if done:
-            del self.early[max(held, draft.line[wanted - 1] + 1) :]
-            self.reader, remarks = self._reader(self.early, final=True)
-            draft = self.reader.read(self.early)
-        numbers = self._number(draft, self.rows, first - held)
-        events = self._begin(draft, remarks, device) if done else []
-        last = int(numbers[-1]) if len(numbers) else self.rows - 1
-        events = [event._replace(row=last) for event in events]
-        answers.append(
-            Answers(
-                numbers,
-                np.full(len(numbers), -1),
-                np.zeros(len(numbers), bool),
-                [""] * len(numbers),
-                events,
+    # The warm-up
+
+    def draft(self) -> Reader | None:
+        """The reader; or one for the early lines, made again each time that they have doubled."""
+        if not self.reader and len(self.early) >= 2 * self._drafted:
+            try:
+                self._draft, self._drafted = self._reader(final=False)[0], len(self.early)
+            except ValueError:
+                if len(self.early) > SNIFFED:
+                    raise
+        return self.reader or self._draft
+
+    def _reader(self, final: bool) -> tuple[Reader, list[str]]:
+        options, (given, timed) = self.settings, self.settings.memory()
+        reader = Reader.of(self.early, options.decimal)
+        time = options.time or final
+        remarks = reader.choose(self.early, options.columns, time, options.time_format)
+        if final and given and timed and not reader.clock:
+            raise ValueError(
+                f"--half-life {options.half_life} needs a time column; name it with --time"
             )
+        if not final:  # the marks may not be told yet, and nothing is learned by this reader
+            reader.marks.given = reader.marks.given or reader.marks.likeliest()
+        return reader, remarks
+
+    def _warm(self, lines: Lines) -> Answers:
+        held, before = len(self.early), self._draft
+        self.early += lines.text
+        if not (draft := self.draft()):
+            return Answers.unknown(np.zeros(0, int), [])
+        if draft is before:
+            rows = draft.read(lines.text)
+        else:  # another reading may find other rows among the lines held
+            lines = Lines.joined([Lines.of(self.early[:held], lines.number[0] - held), lines])
+            rows = _after(draft.read(self.early), self.rows)
+        numbers = self._number(rows, lines)
+        if self.rows < self.settings.warm_up + self.settings.window - 1:
+            return Answers.unknown(numbers, [])
+        last = int(numbers[-1]) if len(numbers) else self.rows - 1
+        return Answers.unknown(numbers, [event._replace(row=last) for event in self._begin()])
+
+    def _begin(self) -> list[Event]:
+        options, lines = self.settings, Lines.of(self.early)
+        reader, remarks = self._reader(final=True)
+        rows = reader.read(self.early)
+        good = np.isfinite(rows.values[:, 0])
+        names = [reader.names[at] for at in reader.used]
+        if good.sum() < options.window:
+            raise ValueError("too few rows of the warm-up could be read")
+        if options.bandwidth and len(options.bandwidth) not in (1, len(names)):
+            raise ValueError(f"--bandwidth must be one number or {len(names)}, for {listed(names)}")
+        half_life, timed = options.memory()
+        unit = "rows"
+        if timed and reader.clock and rows.time is not None:
+            self._pace = _pace_of(rows.time[good], half_life, reader.clock.period)
+            half_life = self._pace.half_life
+            unit = f"s by {listed([reader.names[at] for at in reader.clock.columns])}"
+        half_life, dim = half_life or _MEMORY, len(names) * options.window
+        foam = PointFoam(
+            dim,
+            options.bandwidth and np.resize(options.bandwidth, dim),
+            forgetting=math.log(2) / half_life,
+            capacity=_CAPACITY,
+            device=self.device,
         )
-        rest = lines[len(self.early) - held :]
-        return (
-            rest
-            if done or not rest
-            else self._warm(rest, first + len(self.early) - held, answers, device)
+        self.tracker = Tracker(
+            foam, options.false_alarm, sensitivity=self.sensitivity, window=options.window
         )
+        self.reader, self.early, self._totals = reader, [], Totals(rows.values[good])
+        for remark in remarks:
+            say(remark)
+        say(f"Watching {listed(self.columns())}, with a half-life of {half_life:g} {unit}.")
+        return self._track(rows, np.flatnonzero(good), lines, False).events
 
     def finish(self) -> None:
         """At the end of the input, say what kept the warm-up from ending, if anything did."""
         if not self.tracker:
-            self._reader(self.early, final=False)
+            self._reader(final=False)
             say(f"The stream ended after {self.rows} rows, within the warm-up; see --warm-up.")
 
-    def _reader(self, lines: list[str], final: bool) -> tuple[Reader, list[str]]:
-        options, (given, timed) = self.settings, self.settings.memory()
-        time = (options.time or timed) if final else False
-        reader, remarks = Reader.of(
-            lines, options.columns, options.decimal, time, options.time_format
-        )
-        if final and given and timed and reader.clock is None:
-            raise ValueError(
-                f"--half-life {options.half_life} needs a time column; name it with --time"
-            )
-        return reader if timed else reader._replace(clock=None), remarks
+    # After it
 
-    def _number(self, rows: Rows, done: int, first: int) -> np.ndarray:
-        """Count the rows after the first `done`. Report the faulty ones, and number the others."""
+    def _number(self, rows: Rows, lines: Lines) -> np.ndarray:
+        """Count the rows. Report the faulty ones, and number the others."""
         for row, fault in sorted(rows.faults.items()):
-            if row >= done:
-                say(f"line {first + rows.line[row]}: skipped, as {fault}")
-        numbers = self.rows + np.flatnonzero(np.isfinite(rows.values[done:, 0]))
-        self.rows += max(0, len(rows.line) - done)
+            say(f"line {lines.number[rows.line[row]]}: skipped, as {fault}")
+        numbers = self.rows + np.flatnonzero(np.isfinite(rows.values[:, 0]))
+        self.rows += len(rows.line)
         return numbers
 
-    def _begin(self, rows: Rows, remarks: list[str], device: torch.device) -> list[Event]:
-        assert self.reader
-        options, good = self.settings, np.isfinite(rows.values[:, 0])
-        names, x = (
-            [self.reader.names[at] for at in self.reader.used],
-            delay_embed(rows.values[good], options.window),
-        )
-        if not len(x):
-            raise ValueError("too few rows of the warm-up could be read")
-        if options.bandwidth and len(options.bandwidth) not in (1, len(names)):
-            raise ValueError(
-                f"--bandwidth must be one number or {len(names)}, for {', '.join(names)}"
-            )
-        widths = np.resize(options.bandwidth or _bandwidth(x, len(names)), len(names))
-        half_life, unit = options.memory()[0], "rows"
-        if rows.time is not None:
-            steps = np.diff(rows.time[good])
-            if not half_life and not (steps > 0).any():
-                raise ValueError("time stands still during the warm-up; give --half-life")
-            half_life, unit = (
-                half_life or _MEMORY * float(np.median(steps[steps > 0]) * (steps > 0).mean()),
-                "s",
-            )
-        half_life = half_life or _MEMORY
-        foam = PointFoam(
-            x.shape[1],
-            np.tile(widths, options.window),
-            forgetting=math.log(2) / half_life,
-            capacity=2048 if x.shape[1] <= 3 else 4096,
-            device=device,
-        )
-        self.tracker = Tracker(foam, options.false_alarm)
-        for remark in remarks:
-            say(remark)
-        listed = ", ".join(
-            f"{name} (bandwidth {width:.4g})" for name, width in zip(names, widths, strict=True)
-        )
-        say(f"Watching {listed}, with a half-life of {half_life:g} {unit}.")
-        return self._track(rows, np.flatnonzero(good)).events
-
-    def _track(self, rows: Rows, numbers: np.ndarray) -> Answers:
+    def _track(self, rows: Rows, numbers: np.ndarray, lines: Lines, final: bool) -> Answers:
         assert self.tracker
         good, window = np.isfinite(rows.values[:, 0]), self.settings.window
-        series = torch.from_numpy(rows.values[good])
-        series = series if self.recent is None else torch.cat([self.recent, series])
-        x, self.recent = (
-            delay_embed(series, window),
-            series[max(0, len(series) - window + 1) :].clone(),
+        if not good.any():
+            return Answers.unknown(numbers, [])
+        self.mark.add(keys_of(rows))
+        self._totals = self._totals or Totals(rows.values[good][:1])
+        series = torch.from_numpy(self._totals.watched(rows.values[good]))
+        series = series if self._recent is None else torch.cat([self._recent, series])
+        x = delay_embed(series, window)
+        self._recent = series[max(0, len(series) - window + 1) :].clone()
+        first, line, timing = len(numbers) - len(x), rows.line[good], {}
+        if self._pace and rows.time is not None:
+            gaps, doubted = self._pace.gaps(rows.time[good], final)
+            timing = {"dt": _INSTANT / self.tracker.foam.forgetting, "gap": gaps[first:]}
+            for at in doubted:
+                self._doubt(int(lines.number[line[max(at, 0)]]) - (at < 0))
+        numbers, before = numbers[first:], self.tracker.rows
+        step = self.tracker.step(x, **timing)
+        return Answers(
+            numbers,
+            step.state.cpu().numpy(),
+            step.novel.cpu().numpy(),
+            [lines.text[at] for at in line[first:].tolist()],
+            [each._replace(row=int(numbers[max(each.row - before, 0)])) for each in step.events],
+            [each._replace(row=int(numbers[each.row - before])) for each in step.causes],
         )
-        numbers, timing = numbers[len(numbers) - len(x) :], {}
-        if rows.time is not None and len(times := rows.time[good]):
-            # Time passes between rows, and each row lasts an instant: so all weigh the same.
-            gaps = np.diff(times, prepend=times[0] if self.last_time is None else self.last_time)
-            timing = {
-                "dt": 1e-9 / self.tracker.foam.forgetting,
-                "gap": gaps.clip(0)[len(gaps) - len(x) :],
-            }
-            self.last_time = float(times[-1])
-        before, step = self.tracker.rows, self.tracker.step(x, **timing)
-        events = [
-            event._replace(row=int(numbers[max(event.row - before, 0)])) for event in step.events
-        ]
-        text = list(compress(rows.text, good))[int(good.sum()) - len(x) :]
-        return Answers(numbers, step.state.cpu().numpy(), step.novel.cpu().numpy(), text, events)
 
-    def names(self) -> list[str]:
-        """Of the foam's axes."""
+    def _doubt(self, line: int) -> None:
+        self._doubts += 1
+        if self._doubts <= _DOUBTS or not self._doubts % 100:
+            so_far = f" ({self._doubts} such so far)" * (self._doubts >= _DOUBTS)
+            say(
+                f"line {line}: its time stamp is out of step, so the row is taken as of now{so_far}"
+            )
+
+    def columns(self) -> list[str]:
+        """The names of what is watched."""
         assert self.reader
-        names, lags = (
-            [self.reader.names[at] for at in self.reader.used],
-            range(1 - self.settings.window, 1),
-        )
-        return [f"{name}[{lag}]" if lag else name for lag in lags for name in names]
+        names = [self.reader.names[at] for at in self.reader.used]
+        totals = self._totals.which if self._totals else [False] * len(names)
+        return [
+            f"the rise of {name}" if on else name for name, on in zip(names, totals, strict=True)
+        ]
+
+    def axes(self) -> list[str]:
+        """The names of the foam's."""
+        lags = range(1 - self.settings.window, 1)
+        return [f"{name}[{lag}]" if lag else name for lag in lags for name in self.columns()]
+
+    # Saving
 
     def pack(self) -> dict[str, Any]:
         return {
             "settings": self.settings.pack(),
-            "early": self.early,
+            "early": list(self.early),
             "rows": self.rows,
+            "sensitivity": self.sensitivity,
+            "mark": self.mark.pack(),
             "reader": self.reader and self.reader.pack(),
             "tracker": self.tracker and self.tracker.pack(),
-            "recent": self.recent,
-            "last_time": self.last_time,
+            "recent": self._recent,
+            "pace": self._pace and self._pace.pack(),
+            "totals": self._totals and self._totals.pack(),
         }
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any]) -> Self:
-        return cls(
-            settings=Settings.unpack(packed["settings"]),
-            early=packed["early"],
-            rows=packed["rows"],
-            reader=packed["reader"] and Reader.unpack(packed["reader"]),
-            tracker=packed["tracker"] and Tracker.unpack(packed["tracker"]),
-            recent=packed["recent"],
-            last_time=packed["last_time"],
-        )
+        watcher = cls(Settings.unpack(packed["settings"]))
+        watcher.early, watcher.rows = list(packed["early"]), packed["rows"]
+        watcher.mark = Bookmark.unpack(packed["mark"])
+        watcher.reader = packed["reader"] and Reader.unpack(packed["reader"])
+        window = {"window": watcher.settings.window}
+        watcher.tracker = packed["tracker"] and Tracker.unpack(packed["tracker"] | window)
+        watcher._recent = packed["recent"]
+        if "pace" in packed:
+            watcher.sensitivity = packed["sensitivity"]
+            watcher._pace = packed["pace"] and Pace.unpack(packed["pace"])
+            watcher._totals = packed["totals"] and Totals.unpack(packed["totals"])
+        elif watcher.tracker:
+            watcher._from_format_1(packed["last_time"])
+        return watcher
+
+    def configure(self, device: Any, sensitivity: float | None, decimal: str | None) -> None:
+        """The options that may change from one run to the next."""
+        self.device = device
+        self.settings = self.settings._replace(decimal=decimal or self.settings.decimal)
+        self.sensitivity = sensitivity or self.sensitivity
+        if self.tracker and self.reader:
+            self.tracker.to(device)
+            self.tracker.sensitivity = self.sensitivity
+            self.reader.marks.given = decimal or self.reader.marks.given
+
+    def restored(self, packed: Mapping[str, Any]) -> Self:
+        """An earlier state, with this one's options."""
+        watcher = self.unpack(packed)
+        watcher.configure(self.device, self.sensitivity, self.settings.decimal)
+        return watcher
+
+    def _from_format_1(self, last_time: float | None) -> None:
+        """Its bandwidth was fixed by the warm-up, and its clock was the last stamp."""
+        assert self.tracker
+        assert self.reader
+        foam = self.tracker.foam
+        if isinstance(foam, PointFoam) and not self.settings.bandwidth:
+            foam.bandwidth = None
+        if self.reader.clock and last_time is not None:
+            usual = foam.time / max(self.tracker.rows - 1, 1)
+            self._pace = Pace(usual, math.log(2) / foam.forgetting, self.reader.clock.period, False)
+            self._pace.now = self._pace.last = last_time
 
 
-def _bandwidth(x: torch.Tensor, channels: int) -> list[float]:
-    """One per channel. It leans to the fine side, to leave room for states yet to come."""
-    widths = choose_bandwidth(Sample.of(x.clamp(-1e40, 1e40)), lean=0.75)
-    return np.exp(np.log(widths).reshape(-1, channels).mean(0)).tolist()
+def _after(rows: Rows, done: int) -> Rows:
+    faults = {row - done: fault for row, fault in rows.faults.items() if row >= done}
+    return Rows(rows.line[done:], rows.values[done:], None, faults)
+
+
+def _pace_of(times: np.ndarray, half_life: float | None, period: float) -> Pace:
+    steps = np.diff(np.unwrap(times, period=period) if period else times)
+    # Over several rows, so that two clocks which take turns still show the pace of each.
+    strides = (
+        np.convolve(steps, np.ones(min(12, len(steps) or 1)), "valid") if len(steps) else steps
+    )
+    backwards = bool(np.median(strides) < 0) if len(steps) else False
+    steps = -steps if backwards else steps
+    if not (steps > 0).any():
+        if not half_life:
+            raise ValueError("time stands still during the warm-up; give --half-life")
+        return Pace(half_life / _MEMORY, half_life, period, backwards)
+    tick = float(np.median(steps[steps > 0]))
+    mean = abs(float(np.median(strides))) / min(12, len(steps))
+    usual = min(tick, mean) if (steps < 0).any() and mean else tick
+    return Pace(usual, half_life or _MEMORY * usual * float((steps != 0).mean()), period, backwards)

@@ -27,13 +27,13 @@ def _four_distances(z: Any, one: int, others: int) -> Any:
 
 @kernel
 def _partners(
-    table: Any, weight: Any, scale: Any, order: Any, size: int, found: Any, first: int, last: int
+    table: Any, weight: Any, scale: Any, order: Any, ends: Any, found: Any, first: int, last: int
 ) -> None:
     partner, cost = found
     dim = len(scale)
-    z = np.zeros((size + 3, dim), np.float32)
+    z = np.zeros((np.diff(ends).max() + 3, dim), np.float32)
     for block in range(first, last):
-        members = np.sort(order[block * size : (block + 1) * size])[::-1]
+        members = np.sort(order[ends[block] : ends[block + 1]])[::-1]
         members = members[np.argsort(weight[members], kind="mergesort")]
         heaviest = table[members[-1]]
         for at, dent in enumerate(members):
@@ -59,13 +59,16 @@ def _partners(
 def partners(table: Tensor, weight: Tensor, bandwidth: Tensor) -> tuple[Tensor, Tensor]:
     count, dim = len(table), len(bandwidth)
     size = f.block_size(count, dim)
-    order = np.arange(count)
+    order, ends = np.arange(count), np.array([0, count])
     if count > size:
         sketch = reference.sketch(table, bandwidth).double().contiguous().numpy()
-        order = split(sketch, np.ones(count), 2 * count // size, 0.0)[1]
+        cell, order = split(sketch, np.ones(count), count // size + 1, 0.0)
+        cell = cell[order]
+        within = np.arange(count) - np.searchsorted(cell, cell)
+        ends = np.append(np.flatnonzero(within % (2 * size) == 0), count)  # full cells are cut up
     found = np.empty(count, np.int64), np.empty(count)
-    arguments = table.numpy(), weight.numpy(), 1 / bandwidth.numpy(), order, size, found
-    each_row(_partners, -(-count // size), size**2 * (1 + dim / 20), *arguments)
+    arguments = table.numpy(), weight.numpy(), 1 / bandwidth.numpy(), order, ends, found
+    each_row(_partners, len(ends) - 1, size**2 * (1 + dim / 20), *arguments)
     return torch.from_numpy(found[0]), torch.from_numpy(found[1])
 
 

@@ -41,11 +41,12 @@ def _evaluate(
     reach = exact(FARTHEST) / scale
     x = tl.where(x > reach, reach, tl.where(x < -reach, -reach, x))
     top, mass, pulled = -exact(INFINITY), exact(0.0), tl.zeros_like(x)
+    on_list = tl.where(listed, size, 0)
     start = 0
     while start < size:
         at = start + tl.arange(0, DENTS)
         real = at < size
-        dent = tl.where(listed, tl.load(shortlist + at, mask=real & listed, other=0), at)
+        dent = tl.where(listed, tl.load(shortlist + at, mask=at < on_list, other=0), at)
         row = table + dent.to(tl.int64) * (DIM + 2)
         centre = tl.load(row[:, None] + axis, mask=real[:, None] & (axis < DIM), other=0)
         precision = 1 / (

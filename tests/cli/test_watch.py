@@ -1,0 +1,229 @@
+"""`watch` can be left running: nothing is lost, and nothing is learned twice."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import near
+
+import torchfoam
+from torchfoam.cli import main
+from torchfoam.cli.watch import keeper
+from torchfoam.saving import sole_writer
+
+pytestmark = pytest.mark.slow
+WATCH = [sys.executable, "-m", "torchfoam", "watch"]
+
+
+def log(rng, rows=1200, stamped=True):
+    """Three states, at 1 Hz."""
+    x = rng.normal(size=(rows, 2)) + 12 * rng.integers(3, size=(rows, 1)) + [0, 100]
+    when = pd.date_range("2026-01-01", periods=rows, freq="s")
+    lines = [f"{time},{a:.3f},{b:.3f}" for time, (a, b) in zip(when, x, strict=True)]
+    return ["when,a,b", *lines] if stamped else ["a,b", *(line[20:] for line in lines)]
+
+
+@pytest.fixture
+def watch(run, tmp_path):
+    def watch(lines, options="--state s.foam", end="\n", fails=False):
+        (tmp_path / "s.csv").write_text("\n".join(lines) + end)
+        out, watch.said = run(f"watch s.csv --json {options}", fails)
+        return out if fails else [json.loads(line) for line in out.splitlines()]
+
+    return watch
+
+
+def dents():
+    return torchfoam.load("s.foam").foam.dents[:, :2].numpy()
+
+
+def values(lines):
+    return np.array([line.split(",")[-2:] for line in lines[1:]], float)
+
+
+@pytest.mark.parametrize("stamped", [True, False])
+@pytest.mark.parametrize("cut", [2, 5, 9])
+def test_a_half_written_last_line(watch, rng, stamped, cut):
+    lines = log(rng, 600, stamped)
+    watch([*lines[:500], lines[500][:-cut]], end="")
+    assert [each["row"] for each in watch(lines)] == list(range(499, 600))
+    near(dents(), values(lines), 0)
+
+
+@pytest.mark.parametrize("stamped", [True, False])
+@pytest.mark.parametrize("done", [90, 1000])
+def test_overlapping_edited_and_rotated_inputs(watch, rng, stamped, done):
+    head, *rows = lines = log(rng, 1400, stamped)
+    watch(lines[: done + 1])
+    assert len(watch([head, *rows[done - 50 : 1100]])) == 1100 - done
+    edited = [head, *rows[:300], rows[300][:-1], *rows[302:1200]]
+    assert len(watch(edited)) == 100
+    assert not watch(lines[:700])
+    assert len(watch([head, *rows[1199:1300]])) == 100
+    assert len(watch(rows[1300:])) == 100
+    near(dents(), values(lines), 0)
+
+
+def test_an_overlap_that_cannot_be_told_is_refused(watch, rng):
+    lines = log(rng, stamped=False)
+    watch(lines[:1001])
+    assert "cannot be told" in watch([*lines[:900], *lines[1001:]], fails=True)
+    assert len(dents()) == 1000
+
+
+def test_a_file_of_few_values_that_grows(watch, rng):
+    lines = ["a", *map(str, rng.integers(3, size=300)), *["0"] * 600]
+    for stop in (500, 500, 700, 901):
+        watch(lines[:stop])
+    assert torchfoam.load("s.foam").rows == 900
+
+
+def test_more_rows_than_are_remembered(watch, rng, monkeypatch):
+    monkeypatch.setattr(keeper, "KEPT", 64)
+    monkeypatch.setattr("torchfoam.cli.watch.bookmark.KEPT", 64)
+    monkeypatch.setattr("torchfoam.tables.lines.CHUNK", 1000)
+    lines = log(rng, stamped=False)
+    watch(lines[:1001])
+    assert len(watch(lines)) == 200
+    near(dents(), values(lines), 0)
+
+
+def test_columns_go_by_name(watch, rng):
+    lines = log(rng, 600)
+    watch(lines[:401])
+    swapped = [",".join(line.split(",")[::-1]) for line in lines]
+    watch([swapped[0], *swapped[351:501], lines[0], *lines[501:]])
+    near(dents(), values(lines), 0)
+    assert "no column 'b'" in watch(["when,a,c", "2026-01-02 00:00:00,1,2"], fails=True)
+
+
+@pytest.mark.parametrize("stamp", ["1970-01-01 00:00:00", "2026-01-02 00:10:00", "two clocks"])
+@pytest.mark.parametrize("resumed", [False, True])
+def test_wrong_stamps_erase_nothing(watch, rng, stamp, resumed):
+    lines = log(rng)
+    for row in range(600, 1200, 2) if stamp == "two clocks" else [600]:
+        ahead = pd.Timestamp(lines[row][:19]) + pd.Timedelta("5min")
+        lines[row] = f"{ahead if stamp == 'two clocks' else stamp}{lines[row][19:]}"
+    found = watch(lines[:601]) if resumed else []
+    said = watch.said if resumed else ""
+    found += watch(lines)
+    assert [event["kind"] for each in found for event in each["events"]] == ["born"] * 3
+    assert "out of step" in said + watch.said or stamp == "two clocks"
+    near(torchfoam.load("s.foam").foam.time, 1199, 301)
+
+
+def test_newest_first_and_times_of_day(watch, rng):
+    head, *rows = log(rng, 500)
+    assert watch([head, *rows[::-1]], "") == watch([head, *rows], "")
+    watch([head, *rows[399::-1]])
+    assert len(watch([head, *rows[::-1]])) == 100
+    hours = pd.date_range("2026-01-01 23:55", periods=500, freq="s").strftime("%H:%M:%S")
+    watch(
+        [head, *(hour + row[19:] for hour, row in zip(hours, rows, strict=True))], "--state t.foam"
+    )
+    near(torchfoam.load("t.foam").foam.time, 499, 1e-3)
+
+
+def test_a_running_total(watch, rng):
+    total = rng.exponential(size=5000).cumsum() % 3000
+    lines = ["celsius,kwh", *map("{:.2f},{:.2f}".format, rng.normal(20, 1, 5000), total)]
+    assert 0.004 < np.mean([each["novel"] for each in watch(lines)]) < 0.02
+    assert "the rise of kwh" in watch.said
+
+
+def test_alarms_are_what_people_see(run, watch, rng):
+    lines = ["volts", *map(str, rng.normal(10, 1.5, 1000)), *["10.2"] * 300]
+    (alarm,) = [each for each in watch(lines, "") if each["alarm"] and each["row"] >= 1000]
+    assert alarm["causes"][0]["column"] == "volts"
+    out = run("watch s.csv")[0]
+    assert f"row {alarm['row']}: ALARM: volts is " in out
+    assert ": novel" not in out
+    assert ": novel" in run("watch s.csv --verbose")[0]
+    assert "sensitivity" in run("watch s.csv --sensitivity 0", fails=True)[0]
+
+
+def test_the_numenta_series(run, data):
+    """Each labelled window with an alarm in it is caught, and any other alarm is false."""
+    caught = false = 0
+    for name, windows in json.loads((data / "streams" / "windows.json").read_text()).items():
+        if name.startswith(("ec2", "art", "rds")):
+            out = run(f"watch {data / 'streams' / name} --json --state {name}.foam")[0]
+            rows = [each["row"] for each in map(json.loads, out.splitlines()) if each["alarm"]]
+            caught += sum(any(a <= row <= b for row in rows) for a, b in windows)
+            false += sum(row > 600 and not any(a <= row <= b for a, b in windows) for row in rows)
+    assert caught >= 16
+    assert false <= 35
+    assert len(torchfoam.load("rds_cpu_utilization_cc0c53.csv.foam").states) == 2
+
+
+def test_two_writers(watch, rng):
+    with sole_writer("s.foam"):
+        assert "in use" in watch(log(rng, 300), fails=True)
+    assert len(watch(log(rng, 300))) == 300
+
+
+class Dying:
+    """An output that fails after so many lines, as a full disk or a killed process would."""
+
+    def __init__(self, lines):
+        self.left, self.text = lines, ""
+
+    def write(self, text):
+        self.left -= text.count("\n")
+        if self.left < 0:
+            raise OSError(28, "No space left on device")
+        self.text += text
+
+    def flush(self):
+        pass
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_killed_rotated_truncated_and_resumed_at_random(tmp_path, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    head, *rows = lines = log(rng, 1500, stamped=seed % 2)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(keeper, "_SAVE_EVERY", 0.003)
+    monkeypatch.setattr("torchfoam.cli.watch.command._SLICE", 1500)
+    monkeypatch.setattr("torchfoam.cli.watch.report.Report.close", lambda *_: None)
+    answered, start, stop = set(), 0, 0
+    while True:
+        stop = min(stop + rng.integers(1, 150), len(rows))
+        cut = rng.integers(1, 12) * (rng.random() < 0.3 and stop < len(rows))
+        text = "\n".join([head, *rows[start:stop], ""])
+        (tmp_path / "s.csv").write_text(text[: len(text) - cut])
+        monkeypatch.setattr(sys, "stdout", out := Dying(rng.choice([rng.integers(100), 9999])))
+        status = main(["watch", "s.csv", "--json", "--state", "s.foam"])
+        answered |= {json.loads(line)["row"] for line in out.text.split("\n")[:-1]}
+        if not status and stop == len(rows):
+            break
+        if not (status or cut):  # rotate, or keep only the last rows
+            start = rng.choice([start, stop, max(start, stop - rng.integers(1, 60))])
+    assert answered == set(range(len(rows)))
+    near(dents(), values(lines), 0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
+def test_a_quiet_pipe_is_saved_and_a_busy_file_stops(tmp_path, rng):
+    options = {"cwd": tmp_path, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*WATCH, "-", "--json", "--state", "s.foam"], **options) as job:
+        print("\n".join(log(rng, 1000)), file=job.stdin, flush=True)
+        assert [json.loads(job.stdout.readline())["row"] for _ in range(1000)] == list(range(1000))
+        answered = time.time()
+        while os.path.getmtime(tmp_path / "s.foam") < answered and time.time() < answered + 12:
+            time.sleep(0.1)
+        job.kill()
+    assert torchfoam.load(tmp_path / "s.foam").rows == 1000
+    np.savetxt(tmp_path / "long.csv", rng.normal(size=400_000), "%.5f")
+    with subprocess.Popen([*WATCH, "long.csv", "--json", "--state", "t.foam"], **options) as job:
+        lines = [job.stdout.readline() for _ in range(5000)]
+        job.send_signal(signal.SIGTERM)
+        lines += job.stdout.readlines()
+    assert job.returncode == 130
+    assert torchfoam.load(tmp_path / "t.foam").rows == len(lines) < 400_000

@@ -1,0 +1,131 @@
+"""A watcher with its state file: what is new in the input, and when to save."""
+
+import copy
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ... import archive
+from ...tables.lines import Lines
+from ..terminal import say
+from .bookmark import HEAD, KEPT, Bookmark, keys_of
+from .watcher import Answers, Watcher
+
+_SAVE_EVERY = 5.0  # seconds
+_GATHERING = 2.0  # seconds for which a resumed pipe's first lines are gathered, at most
+
+
+class Keeper:
+    """A row is saved only once it has been answered, so a crash repeats answers but loses none."""
+
+    def __init__(self, watcher: Watcher, path: Path | None, undo: Any = None) -> None:
+        self.watcher = watcher
+        self._path = path
+        self._undo = undo  # a last line with no line break, its number, and the watcher before it
+        self._head: list[str] = []
+        self._saved, self._changed = time.monotonic(), False
+
+    @classmethod
+    def load(cls, path: Path) -> "Keeper":
+        saved = archive.read(path)
+        if saved.get("kind") != "Watcher":
+            raise ValueError(f"{path} was not written by torchfoam watch")
+        with archive.rebuilding(path):
+            return cls(Watcher.unpack(saved["content"]), path, saved["content"].get("undo"))
+
+    def save(self, path: Path | None = None) -> None:
+        if path := path or self._path:
+            archive.write(path, "Watcher", self.watcher.pack() | {"undo": self._undo})
+        self._saved, self._changed = time.monotonic(), False
+
+    def save_if_due(self) -> None:
+        if self._changed and time.monotonic() > self._saved + _SAVE_EVERY:
+            self.save()
+
+    def feed(self, lines: Lines, final: bool) -> Iterator[Answers]:
+        """A half-written last line is learned like any other, but can be taken back."""
+        whole = len(lines.text) - bool(lines.cut and self._path)
+        for part in (lines.part(0, whole), lines.part(whole)):
+            if not part.text:
+                continue
+            self._changed, self._undo = True, None
+            if part.cut and self._path:
+                self._undo = part.text[0], int(part.number[0]), self.watcher.pack()
+            mark = self.watcher.mark
+            mark.head, mark.lines = self._head, int(part.number[-1])
+            yield from self.watcher.feed(part, final and part.number[-1] == lines.number[-1])
+
+    def unread(self, batches: Iterator[Lines]) -> Iterator[Lines]:
+        """The batches, less the lines that an earlier run has taken."""
+        settled = not (self.watcher.rows or self.watcher.early)
+        held: list[Lines] = []
+        began, blind = time.monotonic(), None
+        for lines in _with_end(batches):
+            if lines:
+                self._head += lines.text[: HEAD - len(self._head)]
+            if settled:
+                yield lines or Lines.of([])
+                continue
+            held += [lines] if lines and lines.text else []
+            count = sum(len(each.text) for each in held)
+            late = time.monotonic() > began + _GATHERING and len(held) > 10
+            if held and (not (lines and lines.text) or late or count > 2 * KEPT):
+                blind = self.watcher.mark.blind(self._head) if blind is None else blind
+                new, settled = self._new(Lines.joined(held), blind)
+                held, began = [new] * (not settled), time.monotonic()
+                if settled:
+                    yield new
+                    continue
+            yield Lines.of([])
+
+    def _new(self, lines: Lines, blind: int) -> tuple[Lines, bool]:
+        """The new lines, and True; or, while all are old, the last of them and False."""
+        self._take_back(lines)
+        watcher = self.watcher
+        reader, mark = watcher.draft(), watcher.mark
+        if not reader:  # only a header has come so far
+            repeated = lines.text[: len(watcher.early)] == watcher.early
+            return lines.part(len(watcher.early) * repeated), True
+        if not watcher.tracker:
+            mark, blind = Bookmark(), 0
+            mark.add(keys_of(reader.read(watcher.early)))
+        grown = self._head == watcher.mark.head[: len(self._head)] or (
+            self._head[: len(watcher.mark.head) - 1] == watcher.mark.head[:-1] != []
+        )
+        skipped = int((lines.number <= blind).sum())
+        reader.cells(lines.text[: min(skipped, HEAD)])  # for its header
+        lines = lines.part(skipped)
+        rows = copy.deepcopy(reader).read(lines.text)
+        good = rows.line[np.isfinite(rows.values[:, 0])]
+        count, reached = mark.overlap(keys_of(rows), grown)
+        if not reached or not len(good):
+            reader.cells(lines.text[:HEAD])
+            return lines.part(max(len(lines.text) - KEPT, 0)), False
+        start = int(good[count - 1]) + 1 if count else 0
+        if grown and count:  # faulty lines after the last row were reported too
+            start += int(
+                (
+                    lines.number[start : good[count] if count < len(good) else None]
+                    <= watcher.mark.lines
+                ).sum()
+            )
+        reader.cells(lines.text[:start])
+        if start or skipped:
+            say(f"Resuming after line {lines.number[start - 1] if start else blind}.")
+        return lines.part(start), True
+
+    def _take_back(self, lines: Lines) -> None:
+        """If the last run's last line has grown since, go back to before it."""
+        if self._undo:
+            text, number, before = self._undo
+            now = [lines.text[at] for at in np.flatnonzero(lines.number == number)]
+            if now and now[0] != text and now[0].startswith(text):
+                self.watcher, self._undo = self.watcher.restored(before), None
+
+
+def _with_end(batches: Iterator[Lines]) -> Iterator[Lines | None]:
+    yield from batches
+    yield None

@@ -1,0 +1,82 @@
+"""A foam as it stood at one moment, kept small and on the CPU, to judge many rows by."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from ..landscape import Landscape
+from ..storage import Points, Storage
+from .module import FoamModule
+
+_FADED = 2.0**-8  # of a usual row's weight; a lighter dent is left out
+_COARSE, _FEW_AXES = 0.7, 3  # bandwidths within which dents are merged, on up to this many axes
+
+
+class Snapshot:
+    """`noise` is one over the effective number of rows."""
+
+    def __init__(self, storage: Storage, noise: float) -> None:
+        self._storage = storage
+        self.space = storage.space
+        self.noise = noise
+
+    @classmethod
+    def of(cls, foam: FoamModule) -> Self:
+        with foam._lock:
+            source, noise = foam._current(), foam._clock.noise
+            storage = source.like(source.space.with_bandwidth(source.space.widths, "cpu"))
+            if source.total and isinstance(storage, Points):
+                weight = source.buffer[:, -2]
+                table = source.buffer[
+                    weight >= weight.max().clamp_max(_FADED * noise * source.total)
+                ]
+                storage.restore({"dents": table.cpu()}, source.total)
+                if foam.dim <= _FEW_AXES:
+                    storage.coarsen(_COARSE)
+            elif source.total:
+                storage.merge(source, 1 / source.total)
+        return cls(storage, noise)
+
+    @property
+    def empty(self) -> bool:
+        return not self._storage.total
+
+    def log_height(self, rows: np.ndarray) -> np.ndarray:
+        """`Foam.familiarity` of usable float64 rows, less that of one dent's peak."""
+        return self._storage.log_height(torch.from_numpy(rows)).numpy()
+
+    def embed(self, rows: np.ndarray) -> np.ndarray:
+        """As `Space.embed`."""
+        if self.space.periodic:
+            return self.space.embed(torch.from_numpy(rows)).numpy()
+        return rows / self.space.frame.numpy()[0]
+
+    def landscape(self) -> Landscape:
+        return Landscape(self._storage, self.noise)
+
+    def typical_rows(self, count: int) -> np.ndarray:
+        """Rows like those learned, no two of them alike."""
+        if isinstance(self._storage, Points) and self.space.dim > _FEW_AXES:
+            return self._storage.typical_rows(count).unique(dim=0).numpy()
+        return Storage.typical_rows(self._storage, count).numpy()
+
+    def draws(self, count: int) -> np.ndarray:
+        return self._storage.draw(count, torch.Generator().manual_seed(0)).numpy()
+
+    def pack(self) -> dict[str, Any]:
+        return {
+            "bandwidth": list(self.space.widths),
+            "state": {key: each.clone() for key, each in self._storage.state().items()},
+            "total": self._storage.total,
+            "noise": self.noise,
+        }
+
+    @classmethod
+    def unpack(cls, packed: Mapping[str, Any], foam: FoamModule) -> Self:
+        """A snapshot of a foam like this one."""
+        storage = foam._current().like(foam.space.with_bandwidth(packed["bandwidth"], "cpu"))
+        state = {key: each.to("cpu", copy=True) for key, each in packed["state"].items()}
+        storage.restore(state, packed["total"])
+        return cls(storage, packed["noise"])

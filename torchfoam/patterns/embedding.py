@@ -1,0 +1,58 @@
+"""A layout of places in few dimensions that keeps each one's neighbours.
+
+The places are particles: neighbours attract, and all repel. A group that holds together in many
+dimensions, where density is lost in the noise, then stands out as a dense one.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from .measure import principal_axes
+from .neighbours import Index
+
+_NEIGHBOURS = 15  # at most; the j-th pulls with a strength of 1 / √j
+_STEPS = 120
+_MOMENTUM = 0.85
+_RIVALS = 3  # random particles that stand for all the others in one step
+_REPULSION = 4.0  # against the pull of all a particle's neighbours
+_CORE = 1.5  # the squared distance within which the repulsion fades
+_GATHERING = 1 / 4  # of the repulsion, for the first third of the steps, so that groups can form
+
+
+def embed(index: Index, dim: int) -> tuple[np.ndarray, np.ndarray]:
+    """`(n, dim)`, from three places or more; and the neighbours. It is the same every time."""
+    count = len(index.places)
+    centred = index.places - index.places.mean(0)
+    y = np.zeros((count, dim), np.float32)
+    y[:, : centred.shape[1]] = centred @ principal_axes(centred, dim)[1]
+    y /= y.std() or 1
+    near = index.neighbours(min(_NEIGHBOURS, max(round(count**0.5 / 2), 2)))[1]
+    ways, pull = _springs(near)
+    velocity, ones = np.zeros_like(y), np.ones(dim, np.float32)
+    random = np.random.default_rng(0)
+    for step in range(_STEPS):
+        stretch = ways @ y
+        force = pull @ (stretch / (1 + np.square(stretch) @ ones)[:, None])
+        repulsion = _REPULSION / _RIVALS * (_GATHERING if 3 * step < _STEPS else 1)
+        rivals = y[random.permutation(count)]
+        for shift in range(_RIVALS):
+            away = y - np.roll(rivals, shift, 0)
+            squared = np.square(away) @ ones
+            force += away * (repulsion / ((_CORE + squared) * (1 + squared)))[:, None]
+        velocity = _MOMENTUM * velocity + force * min(1, 2 - 2 * step / _STEPS)
+        y += velocity
+    return y.astype(float), near
+
+
+def _springs(near: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """The matrices from positions to the ways along the edges, and from those to mean pulls."""
+    count, each = near.shape
+    strength = np.tile(np.arange(1.0, each + 1) ** -0.5, count)
+    links = sparse.csr_array((strength, near.ravel(), np.arange(count + 1) * each), (count, count))
+    edges = sparse.triu(links + links.T).tocoo()
+    ends = np.column_stack([edges.row, edges.col]).ravel()
+    signs = np.tile(np.float32([1, -1]), edges.nnz)
+    ways = sparse.csr_array((signs, ends, np.arange(edges.nnz + 1) * 2), (edges.nnz, count))
+    total = np.bincount(ends, edges.data.repeat(2), count)
+    shares = (-signs * edges.data.repeat(2) / total[ends]).astype(np.float32)
+    return ways, sparse.csr_array((shares, ways.indices, ways.indptr), ways.shape).T.tocsr()

@@ -1,0 +1,112 @@
+"""From small basins to patterns, and the tree in which those would go on merging."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
+
+from .barriers import Basins, Borders
+from .graph import Graph
+
+CLEAR = 50.0  #: the z-score of patterns that do not touch, and the most that any is given
+_DWARFED = 6.0  # times its size; a basin need not wait its turn to join so large a one
+_SEARCH = 0.25  # standard errors; the first step by which the bar falls to reach a count
+
+
+class Bars(NamedTuple):
+    """The z-scores that barriers must reach."""
+
+    first: float  #: for rows that hang together to be more than one pattern
+    further: float  #: once that is known, when more of them are likely
+
+
+BARS = Bars(1.9, 1.25)  #: at 1,000 rows
+CHANCES = 0.6  #: their rise per e-fold of rows
+CLUMPING = Bars(3.0, 2.0)  #: by how much an embedding overstates barriers
+
+
+def bars_for(rows: int, embedded: bool) -> Bars:
+    further = BARS.further + CHANCES * math.log(rows / 1000)
+    first = max(BARS.first, further)
+    return Bars(first + CLUMPING.first * embedded, further + CLUMPING.further * embedded)
+
+
+def merged(graph: Graph, significance: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each place's pattern; and between each two patterns the z-score, or infinity.
+
+    In each round the basins that hold each other best merge, unless they are significantly parted.
+    """
+    basins, borders = Basins(graph), Borders.of(graph)
+    own = names = np.arange(len(basins.rows))
+    z_score = np.zeros(0)
+    while borders.pair.size:
+        z_score, hold = basins.judge(borders)
+        open_ = np.flatnonzero(~(z_score >= significance))
+        if not len(open_):
+            break
+        pair = borders.pair[:, open_]
+        flipped = basins.rows[pair[0]] >= basins.rows[pair[1]]
+        small, large = np.where(flipped, pair[::-1], pair)
+        rank = hold[open_].argsort().argsort()
+        best = np.full(len(own), -1)
+        np.maximum.at(best, pair.ravel(), np.tile(rank, 2))
+        dwarfed = _DWARFED * basins.rows[small] < basins.rows[large]
+        going = np.flatnonzero((best[small] == rank) & ((best[large] == rank) | dwarfed))
+        leaves = np.zeros(len(own), bool)
+        leaves[small[going]] = True
+        going = going[~leaves[large[going]]]
+        basins.join(large[going], small[going], borders.sums[0, open_[going]])
+        step = own.copy()
+        step[small[going]] = large[going]
+        names, borders = step[names], borders.renamed(step)
+    numbers = np.cumsum(names == own) - 1
+    between = np.full((numbers[-1] + 1,) * 2, np.inf)
+    if borders.pair.size:
+        one, other = numbers[borders.pair]
+        between[one, other] = between[other, one] = z_score
+    return numbers[names][graph.basin], between
+
+
+def at_least(count: int, graph: Graph, bars: Bars) -> tuple[np.ndarray, np.ndarray]:
+    """`merged`, with the bar lowered until there are `count` patterns, if there can be."""
+    bar, step = bars.further, _SEARCH
+    while len((found := merged(graph, bar))[1]) < count and bar > -CLEAR:
+        bar -= step
+        step *= 1.5
+    labels, between = found
+    # Patterns that touch stay apart only if some barrier among them reaches the first bar.
+    island = connected_components(between < np.inf, directed=False)[1]
+    parted = np.bincount(island, ((between >= bars.first) & (between < np.inf)).any(1)) > 0
+    leader = np.where(parted[island], np.arange(len(island)), island.size + island)
+    _, kept, names = np.unique(leader, return_index=True, return_inverse=True)
+    return (names[labels], between[np.ix_(kept, kept)]) if len(kept) >= count else found
+
+
+def spanning_tree(between: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pattern's lowest way towards the first: the pattern it leads to, and its height.
+
+    Between patterns that do not touch, the height is `CLEAR` plus the distance.
+    """
+    height = np.where(between < CLEAR, between, CLEAR + cdist(centres, centres))
+    way, lowest = np.zeros(len(height), np.int64), height[0].copy()
+    way[0], lowest[0] = -1, np.inf
+    outside = way == 0
+    while outside.any():  # Prim's algorithm
+        nearest = np.flatnonzero(outside)[lowest[outside].argmin()]
+        outside[nearest] = False
+        lower = outside & (height[nearest] < lowest)
+        way[lower], lowest[lower] = nearest, height[nearest, lower]
+    return way, lowest
+
+
+def hierarchy(way: np.ndarray, height: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For patterns numbered deepest first: the deeper one that each first merges into, and when."""
+    root = np.arange(len(way))
+    parent, barrier = np.full(len(way), -1), np.full(len(way), np.inf)
+    for pattern in height.argsort(kind="stable")[:-1].tolist():
+        deep, shallow = sorted([root[pattern], root[way[pattern]]])
+        parent[shallow], barrier[shallow] = deep, height[pattern]
+        root[root == shallow] = deep
+    return parent, barrier

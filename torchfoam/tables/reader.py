@@ -1,0 +1,224 @@
+"""Rows of numbers from lines of text: the one reader behind `cluster` and `watch`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from . import cells, columns
+from .layout import JSON, SNIFFED, fields, is_remark, sniff, split
+from .lines import MAX_LINE
+from .marks import Marks
+from .times import Clock, find_clock
+
+_DIGITS = frozenset("0123456789-")  # with which a line is surely no comment, nor blank
+
+
+class Cells(NamedTuple):
+    line: np.ndarray  #: the index of each row among the lines given
+    columns: Sequence[Sequence[str]]
+    faults: dict[int, str]  #: by row; the cells of these rows are blank
+
+
+class Rows(NamedTuple):
+    line: np.ndarray
+    values: np.ndarray
+    time: np.ndarray | None  #: in seconds
+    faults: dict[int, str]  #: by row; these rows hold NaN
+
+
+class Reader:
+    """What a table's lines mean. Columns go by name, so a later header may reorder them."""
+
+    def __init__(self, separator: str, names: list[str], decimal: str | None) -> None:
+        self.separator = separator
+        self.names = names
+        self.marks = Marks("." if separator == JSON else decimal, separator)
+        self.preamble: list[
+            str
+        ] = []  #: titles and units, which are passed over wherever they recur
+        self.start = 0  #: how many lines came before the first row
+        self.titled = False
+        self.used = list(range(len(names)))
+        self.clock: Clock | None = None
+        self._order = list(range(len(names)))  # where each column now lies; −1 if it is gone
+        self._width = len(names)
+        self._distinct = len(set(names)) == len(names)
+
+    @classmethod
+    def of(cls, lines: Sequence[str], decimal: str | None) -> Self:
+        """For lines that begin as these do."""
+        layout = sniff(lines[:SNIFFED], decimal)
+        reader = cls(layout.separator, layout.names, decimal)
+        reader.preamble = [line for line in lines[: layout.start] if line.strip()]
+        reader.start, reader.titled = layout.start, layout.titled
+        return reader
+
+    def choose(
+        self, lines: Sequence[str], wanted: str | None, time: str | bool, time_format: str | None
+    ) -> list[str]:
+        """Settle a stream's columns by these lines, and remark on those left out.
+
+        `time` is the name of the time column, or whether to look for one.
+        """
+        table = self.cells(lines[self.start :])
+        good = [row for row in range(len(table.line)) if row not in table.faults]
+        texts = [[column[row] for row in good] for column in table.columns]
+        if not good:
+            raise ValueError("it holds no rows of numbers")
+        self.survey(texts)
+        values, filled = self.numbers(texts)
+        named = columns.named(time, self.names) if isinstance(time, str) else None
+        clock = find_clock(self.names, texts, values, named, time_format) if time else None
+        others = [at for at in range(len(self.names)) if not (clock and at in clock.columns)]
+        if wanted is not None or not np.isfinite(values[:, others]).any():
+            others = list(range(len(self.names)))
+        names = [self.names[at] for at in others]
+        used, remarks = columns.choose(names, values[:, others], filled[others], wanted, True)
+        self.used = [others[at] for at in used]
+        self.clock = None if clock and named is None and clock.columns[0] in self.used else clock
+        return remarks
+
+    def cells(self, lines: Sequence[str]) -> Cells:
+        """Blank lines, comments and headers are no rows."""
+        index: list[int] = []
+        records, faults, blank = [], {}, [""] * len(self.names)
+        separator, known, in_order = self.separator, set(self.names), self._in_order()
+        for at, line in enumerate(lines):
+            record = line.split(separator)
+            quick = in_order and len(record) == len(blank) and line[:1] in _DIGITS
+            if not quick or '"' in line or record[0] in known or line in self.preamble:
+                record, fault = self._record(line)
+                in_order = in_order if record else self._in_order()
+                if fault:
+                    faults[len(index)], record = fault, blank
+                elif not record:
+                    continue
+            index.append(at)
+            records.append(record)
+        texts = list(zip(*records, strict=True)) or [()] * len(blank)
+        return Cells(np.array(index, int), texts, faults)
+
+    def _in_order(self) -> bool:
+        return self.separator not in (JSON, " ") and self._order == list(range(self._width))
+
+    def _record(self, line: str) -> tuple[list[str], str]:
+        """The cells in the order of `names`, or a fault; or neither, if it is no row."""
+        if len(line) > MAX_LINE:
+            return [], f"it has over {MAX_LINE:,} characters"
+        if self.separator == JSON:
+            found = fields(line)
+            if found is None:
+                return [], "it is not JSON" * bool(line.strip())
+            return [found.get(name, "") for name in self.names], ""
+        record = split(line, self.separator)
+        if line in self.preamble:
+            if not set(self.names).isdisjoint(filter(None, map(str.strip, record))):
+                self._order, self._width = list(range(len(self.names))), len(self.names)
+            return [], ""
+        if not any(map(str.strip, record)) or is_remark(line) or self._take_header(record):
+            return [], ""
+        if any(map(str.strip, record[self._width :])) or len(record) < self._width - (
+            not self.names[-1]
+        ):
+            return [], f"it has {len(record)} of {self._width} cells"
+        record += [""] * (self._width + 1 - len(record))
+        return [record[at] if at >= 0 else "" for at in self._order], ""
+
+    def _take_header(self, record: list[str]) -> bool:
+        """If this is a header, find the columns by it from now on."""
+        names = [cell.strip() for cell in record]
+        if not (self.titled and any(name and name in self.names for name in names[:2])):
+            return False
+        if names[: len(self.names)] == self.names and not any(names[len(self.names) :]):
+            self._order, self._width = list(range(len(self.names))), len(self.names)
+            return True
+        if any(cells.is_number(name) and name not in self.names for name in names):
+            return False
+        needed = [
+            self.names[at] for at in [*self.used, *(self.clock.columns if self.clock else [])]
+        ]
+        if missing := [name for name in needed if names.count(name) != 1]:
+            if len(names) < len(self.names) - len(missing) or len(names) < 2:
+                return False
+            raise ValueError(f"its header has no column {missing[0]!r}, which is being watched")
+        self._order = [names.index(name) if name in names else -1 for name in self.names]
+        self._width = len(names)
+        return True
+
+    def survey(self, texts: Sequence[Sequence[str]]) -> None:
+        """Look at every column for signs of its decimal mark."""
+        for at, column in enumerate(texts):
+            self.marks.survey(self._key(at), column)
+
+    def _key(self, column: int) -> str:
+        name = self.names[column]
+        return name if self._distinct else f"{name} ({column})"
+
+    def decimals(self, which: Sequence[int]) -> list[str]:
+        """The marks of these columns; or a `ValueError` that asks."""
+        keys = [self._key(at) for at in which]
+        found = self.marks.of(keys)
+        if None in found:
+            raise self.marks.doubt(keys[found.index(None)])
+        return [mark or "." for mark in found]
+
+    def numbers(self, texts: Sequence[Sequence[str]]) -> tuple[np.ndarray, np.ndarray]:
+        """`cells.parsed` of every column. One whose mark is in doubt is read with a point."""
+        marks = self.marks.of([self._key(at) for at in range(len(texts))])
+        read = [cells.parsed(each, mark or ".") for each, mark in zip(texts, marks, strict=True)]
+        values, filled = zip(*read, strict=True)
+        return np.array(values).T, np.array(filled)
+
+    def read(self, lines: Sequence[str]) -> Rows:
+        """The chosen columns and the clock."""
+        line, texts, faults = self.cells(lines)
+        self.survey(texts)
+        read = [
+            cells.numbers(texts[at], mark)
+            for at, mark in zip(self.used, self.decimals(self.used), strict=True)
+        ]
+        which = list(self.used)
+        if self.clock:
+            which.append(self.clock.columns[-1])
+            read.append(self.clock.seconds(texts, self.marks.of([self._key(which[-1])])[0] or "."))
+        table = np.array(read).T.copy()
+        for row, column in np.argwhere(np.isnan(table)).tolist():
+            faults.setdefault(row, self.unreadable(which[column], texts[which[column]][row]))
+        table[list(faults)] = math.nan
+        return Rows(line, table[:, : len(self.used)], table[:, -1] if self.clock else None, faults)
+
+    def unreadable(self, column: int, cell: str) -> str:
+        why = "is missing" if cells.is_missing(cell) else f"reads {cell.strip()[:40]!r}"
+        return f"{self.names[column]!r} {why}"
+
+    def pack(self) -> dict[str, Any]:
+        return {
+            "separator": self.separator,
+            "names": self.names,
+            "marks": self.marks.pack(),
+            "preamble": self.preamble,
+            "titled": self.titled,
+            "used": self.used,
+            "clock": self.clock and tuple(self.clock),
+            "order": list(self._order),
+            "width": self._width,
+        }
+
+    @classmethod
+    def unpack(cls, packed: Any) -> Self:
+        if not isinstance(packed, dict):  # format 1
+            separator, decimal, names, used, clock, form, preamble = packed
+            reader = cls(separator, names, decimal)
+            reader.used, reader.preamble, reader.titled = used, preamble, bool(preamble)
+            reader.clock = None if clock is None else Clock([clock], form)
+            return reader
+        reader = cls(packed["separator"], packed["names"], None)
+        reader.marks.load(packed["marks"])
+        reader.preamble, reader.titled, reader.used = (
+            packed[key] for key in ("preamble", "titled", "used")
+        )
+        reader.clock = packed["clock"] and Clock(*packed["clock"])
+        reader._order, reader._width = packed["order"], packed["width"]
+        return reader

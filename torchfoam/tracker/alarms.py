@@ -1,0 +1,106 @@
+"""Alarms: the first row of each episode in which a column does what it has not done before."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+# The layout of the arrays that `contexts.follow` works on.
+CONTEXT, KEPT = 5, 256  #: numbers in a context, and contexts kept for each column
+NOW, LOW, HIGH, LEAST = range(4)  #: the present context; the range of those kept; its least width
+BORN, SEEN = CONTEXT, CONTEXT + 1  #: beside each kept context, the rows that first and last met it
+
+MOST_COLUMNS = 128  #: past which single columns mean nothing, as in an embedding
+_SETTLING = 100  # rows before the first alarm
+_FAR = 0.17  # the distance that raises an alarm, in a long stream of one column
+_YOUNG = 350  # rows; at this age a stream still needs twice that
+_MORE_COLUMNS = 0.12  # the part by which it rises per e-fold of columns
+_RECORD, _RECORD_SPAN = 0.12, 150  # the part of a fading record that is added, and its rows
+_QUIET = 46  # rows that end an episode
+_SURPRISES = 8, 3, 0.9, 4, 4  # least ranges, by which one ordinary novel row raises no alarm
+_SHOWN = 3  # columns, of those at least half as far out as the farthest
+_CHANGES = [("lower", "higher")] * 3 + [("steadier", "more spread out"), ("smoother", "jumpier")]
+
+
+class Cause(NamedTuple):
+    row: int  #: the number of the row that raised the alarm
+    column: int | None  #: None if it was the row as a whole
+    change: (
+        str  #: "lower", "higher", "steadier", "more spread out", "smoother", "jumpier" or "novel"
+    )
+    value: float | None
+    expected: float | None  #: the value in the most similar stretch of the past
+
+
+class Alarms:
+    """It follows the `columns` given, and one more: how far each row is past being novel."""
+
+    def __init__(self, columns: range, sensitivity: float) -> None:
+        if not 0.1 <= sensitivity <= 10:
+            raise ValueError(f"sensitivity must be from 0.1 to 10, got {sensitivity}")
+        self.sensitivity = float(sensitivity)
+        self._columns = columns if len(columns) <= MOST_COLUMNS else columns[:0]
+        self._whole = columns.stop > 1
+        count = len(self._columns) + self._whole
+        self._present = np.zeros((count, 4, CONTEXT))
+        self._present[len(self._columns) :, LEAST] = _SURPRISES
+        self._memory = np.zeros((count, CONTEXT + 2, KEPT))
+        self._sizes = np.zeros(count, np.int64)
+        self._rows = 0
+        self._last = -_QUIET  # the latest row that was far out
+        self._record = 0.0, 0  # a distance, and its row
+
+    def raised(self, rows: np.ndarray, surprise: np.ndarray, first: int) -> list[Cause]:
+        """By rows that are numbered from `first`."""
+        from .contexts import follow
+
+        x = np.empty((len(rows), len(self._sizes)))
+        x[:, : len(self._columns)] = rows[:, self._columns.start : self._columns.stop]
+        if self._whole:
+            x[:, -1] = surprise
+        found, start = np.empty((*x.shape, 3)), self._rows
+        greatest = follow(x, start, self._present, self._memory, self._sizes, found)
+        self._rows += len(rows)
+        bar = _FAR * (1 + _MORE_COLUMNS * math.log(x.shape[1])) / self.sensitivity
+        causes: list[Cause] = []
+        for at in np.flatnonzero(found[..., 0].max(1) > bar).tolist() if greatest > bar else ():
+            distance = found[at, :, 0]
+            if self._begins(start + at, distance.max(), bar):
+                order = np.argsort(-distance, kind="stable")[:_SHOWN]
+                far = order[distance[order] >= max(distance.max() / 2, bar)].tolist()
+                causes += [self._cause(first + at, c, x[at, c], found[at, c, 1:]) for c in far]
+        return causes
+
+    def _begins(self, row: int, distance: float, bar: float) -> bool:
+        record = self._record[0] * math.exp((self._record[1] - row) / _RECORD_SPAN)
+        self._record = max(record, float(distance)), row
+        if row < _SETTLING or distance <= bar * (1 + _YOUNG / (row + 1)) + _RECORD * record:
+            return False
+        quiet, self._last = row - self._last > _QUIET, row
+        return quiet
+
+    def _cause(self, row: int, column: int, value: float, known: np.ndarray) -> Cause:
+        if column == len(self._columns):
+            return Cause(row, None, "novel", None, None)
+        change = _CHANGES[int(abs(known[1])) - 1][int(known[1] > 0)]
+        return Cause(row, self._columns[column], change, float(value), float(known[0]))
+
+    def pack(self) -> dict[str, Any]:
+        return {
+            "present": torch.tensor(self._present, device="cpu"),
+            "memory": torch.tensor(self._memory, device="cpu"),
+            "sizes": torch.tensor(self._sizes, device="cpu"),
+            "rows": self._rows,
+            "last": self._last,
+            "record": self._record,
+        }
+
+    def load(self, packed: Mapping[str, Any]) -> None:
+        arrays = [packed[key].cpu().numpy().copy() for key in ("present", "memory", "sizes")]
+        shapes = [each.shape for each in (self._present, self._memory, self._sizes)]
+        if [each.shape for each in arrays] != shapes or not 0 <= arrays[2].max() <= KEPT:
+            raise ValueError("its alarms were kept for other columns")
+        self._present, self._memory, self._sizes = arrays
+        self._rows, self._last, self._record = packed["rows"], packed["last"], packed["record"]

@@ -1,0 +1,128 @@
+"""The loop behind the alarms: how far each column's recent course lies from any that it has run.
+
+A *context* is a value with four moving averages: two of the value, one of its distance from the
+slower of those, and one of its steps. Each column keeps the contexts that were new when they came.
+The constants were fitted on two thirds of the series in `docs/measurements.md`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..kernels.cpu.launch import inline, kernel
+from .alarms import BORN, CONTEXT, HIGH, KEPT, LEAST, LOW, NOW, SEEN
+
+_SPANS = (1.0, 10.0, 24.0, 43.0, 43.0)  # rows that each average covers
+_WEIGHTS = (1.0, 0.45, 0.8, 0.35, 0.3)  # of each, in units of its range
+_LEVELS = 3  # of those are the value and its averages
+_LARGEST, _ROUNDING = 1e150, 1e-9  # a value; and the part of it that is no change
+_NEW = 0.11  # the distance at which a context is worth keeping
+_LAG = 55  # rows; a younger context is part of the present episode, and does not excuse it
+_LIFE = 10_000  # rows for which a context is remembered after it was last met
+_UNSTEADY = 30  # first rows, in which the averages are too noisy to be kept
+_REVIEW = 64  # rows between the times at which the ranges let go of forgotten contexts
+_WILD = 6.0  # ranges beyond the range, at which a value is cut off
+
+
+@inline
+def _advance(present: Any, value: float, row: int) -> None:
+    now, low, high = present[NOW], present[LOW], present[HIGH]
+    value = min(max(value, -_LARGEST), _LARGEST)
+    for part in range(0 if row else _LEVELS):
+        now[part] = value
+    span = max(high[0] - low[0], present[LEAST, 0])
+    if span > 0 and row > _UNSTEADY:
+        value = min(max(value, low[0] - _WILD * span), high[0] + _WILD * span)
+    step = abs(value - now[0])
+    for part in range(CONTEXT):
+        aim = value if part < _LEVELS else abs(value - now[2]) if part == _LEVELS else step
+        now[part] += (aim - now[part]) / min(_SPANS[part], row + 1)
+        low[part] = min(low[part], now[part]) if row > _UNSTEADY else now[part]
+        high[part] = max(high[part], now[part]) if row > _UNSTEADY else now[part]
+
+
+@inline
+def _scale(present: Any, part: int) -> float:
+    span = max(present[HIGH, part] - present[LOW, part], present[LEAST, part])
+    return _WEIGHTS[part] / (span + _ROUNDING * abs(present[NOW, 0]) + 1 / _LARGEST)
+
+
+@inline
+def _compare(present: Any, kept: Any, size: int, row: int, squared: Any) -> tuple[int, int]:
+    """Fill in the squared distances. Gives the nearest context, and the nearest that excuses."""
+    for other in range(size):
+        squared[other] = 0.0
+    for part in range(CONTEXT):
+        here, scale = present[NOW, part], _scale(present, part)
+        for other in range(size):
+            squared[other] += ((kept[part, other] - here) * scale) ** 2
+    nearest = excuse = -1
+    least = excused = np.inf
+    for other in range(size):
+        apart = squared[other]
+        if apart < excused and kept[BORN, other] <= row - _LAG and kept[SEEN, other] > row - _LIFE:
+            excuse, excused = other, apart
+        if apart < least:
+            nearest, least = other, apart
+    return nearest, excuse
+
+
+@inline
+def _change(present: Any, kept: Any, other: int) -> int:
+    """Which part differs most from that context's, counted from 1; negative if it is less."""
+    change, most = 1, 0.0
+    for part in range(CONTEXT):
+        apart = (present[NOW, part] - kept[part, other]) * _scale(present, part)
+        if abs(apart) > most:
+            change, most = part + 1 if apart > 0 else -part - 1, abs(apart)
+    return change
+
+
+@inline
+def _keep(present: Any, kept: Any, size: int, row: int) -> int:
+    """In a free place, or that of the context met longest ago."""
+    place = size % KEPT
+    for other in range(size if size == KEPT else 0):
+        place = other if kept[SEEN, other] < kept[SEEN, place] else place
+    for part in range(CONTEXT):
+        kept[part, place] = present[NOW, part]
+    kept[BORN, place] = row
+    return place
+
+
+@inline
+def _review(present: Any, kept: Any, size: int, row: int) -> None:
+    for part in range(CONTEXT):
+        low = high = present[NOW, part]
+        for other in range(size):
+            if kept[SEEN, other] > row - _LIFE:
+                low, high = min(low, kept[part, other]), max(high, kept[part, other])
+        present[LOW, part], present[HIGH, part] = low, high
+
+
+@kernel
+def follow(x: Any, first: int, presents: Any, memory: Any, sizes: Any, found: Any) -> float:
+    """For rows numbered from `first`. Gives the greatest distance.
+
+    `found[row, column]` gets the distance to the nearest earlier context, that context's value, and
+    the change from it.
+    """
+    squared, greatest = np.empty(KEPT), 0.0
+    for column in range(x.shape[1]):
+        present, kept = presents[column], memory[column]
+        for at in range(len(x)):
+            row = first + at
+            size = sizes[column] if row > _UNSTEADY else 0
+            _advance(present, x[at, column], row)
+            nearest, excuse = _compare(present, kept, size, row, squared)
+            found[at, column, 0] = np.sqrt(squared[excuse]) if excuse >= 0 else 0.0
+            found[at, column, 1] = kept[0, excuse]
+            found[at, column, 2] = _change(present, kept, excuse)
+            greatest = max(greatest, found[at, column, 0])
+            if nearest < 0 or squared[nearest] > _NEW**2:
+                nearest = _keep(present, kept, size, row)
+                sizes[column] = min(size + 1, KEPT)
+            kept[SEEN, nearest] = row
+            if row % _REVIEW == _REVIEW - 1:
+                _review(present, kept, sizes[column], row)
+    return greatest
