@@ -1,4 +1,4 @@
-"""Train an encoder with a foam layer on digits 0 to 6, and tell the unseen 7, 8 and 9 by density.
+"""Train an encoder with a foam layer on digits 0 to 6, and tell the unseen 7, 8 and 9 by novelty.
 
 python scripts/train.py [--device cuda] [--amp] [--resume]
 torchrun --standalone --nproc-per-node 2 scripts/train.py
@@ -20,22 +20,16 @@ from tqdm import tqdm
 
 from torchfoam import FoamLayer, PointFoam, board
 
-KNOWN, FEATURES = 7, 16
+KNOWN, FEATURES = 7, 64
 
 
 class Model(nn.Module):
     def __init__(self, half_life: float) -> None:
         super().__init__()
-        # Normalised features keep one bandwidth right for the whole run, and forgetting lets the
-        # foam follow an encoder that is still changing.
-        self.encoder = nn.Sequential(
-            nn.Linear(64, 128),
-            nn.GELU(),
-            nn.Linear(128, FEATURES),
-            nn.LayerNorm(FEATURES, elementwise_affine=False),
-        )
+        self.encoder = nn.Sequential(nn.Linear(64, 128), nn.GELU(), nn.Linear(128, FEATURES))
         self.head = nn.Linear(FEATURES, KNOWN)
-        foam = PointFoam(FEATURES, 0.5, forgetting=math.log(2) / half_life, capacity=4096)
+        # Forgetting lets the foam, and the bandwidth that it finds, follow a changing encoder.
+        foam = PointFoam(FEATURES, forgetting=math.log(2) / half_life)
         self.density = FoamLayer(foam, output="log_density")
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -53,13 +47,16 @@ def digits(device: torch.device) -> tuple[Tensor, ...]:
 
 @torch.inference_mode()
 def evaluate(model: Model, seen: Tensor, images: Tensor, labels: Tensor) -> dict[str, float]:
-    logits, log_density = model.eval()(images)
-    distance = torch.cdist(model.encoder(images), model.encoder(seen)).amin(1)
-    known = labels < KNOWN
+    """The layer holds a near copy of each row from every epoch, so a new foam learns them once."""
+    features, learned, known = model.encoder(images), model.encoder(seen), labels < KNOWN
+    novelty = PointFoam(FEATURES, device=seen.device).learn(learned).novelty(features)
     return {
-        "accuracy": float((logits.argmax(1) == labels)[known].float().mean()),
-        "auroc_foam": roc_auc_score(known.cpu(), log_density.cpu()),
-        "auroc_nearest_neighbour": roc_auc_score(known.cpu(), -distance.cpu()),
+        "accuracy": float((model.head(features).argmax(1) == labels)[known].float().mean()),
+        "auroc_foam": roc_auc_score(~known.cpu(), novelty.cpu()),
+        "auroc_nearest_neighbour": roc_auc_score(
+            ~known.cpu(), torch.cdist(features, learned).amin(1).cpu()
+        ),
+        "known_over_0.9": float((novelty[known] > 0.9).float().mean()),
     }
 
 
@@ -85,18 +82,16 @@ def train(args: argparse.Namespace, device: torch.device, rank: int, ranks: int)
             batch = batch.tensor_split(ranks)[rank]
             with torch.autocast(device.type, torch.bfloat16, enabled=args.amp):
                 logits, log_density = wrapped(images[batch])
-                # The second term draws features gently towards where others already are.
-                loss = (
-                    nn.functional.cross_entropy(logits, labels[batch]) - 1e-3 * log_density.mean()
-                )
+                loss = nn.functional.cross_entropy(logits, labels[batch])
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
         if writer:
-            for name, value in (evaluate(model, images, *test) | {"loss": loss.item()}).items():
+            latest = {"loss": loss.item(), "log_density": log_density.mean().item()}
+            for name, value in (evaluate(model, images, *test) | latest).items():
                 writer.add_scalar(f"train/{name}", value, epoch)
-            if epoch % 10 == 0 or epoch == args.epochs:
-                board.log_foam(writer, model.density.foam, epoch, significance=3)
+            if epoch % 5 == 0 or epoch in (1, args.epochs):
+                board.log_model(writer, model, epoch)
             state = {
                 "model": model.state_dict(),
                 "optimiser": optimiser.state_dict(),

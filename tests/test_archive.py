@@ -153,3 +153,24 @@ def test_a_foam_sent_to_another_process_is_a_copy(kind):
         received = ForkingPickler.loads(ForkingPickler.dumps(foam))
     assert received.learn([5.0]).mass == 3
     same_state(foam, before)
+
+
+def test_format_2_opens(tmp_path, capsys):
+    """These files are never rewritten either."""
+    saved = torch.load(FIXTURES / "state_dicts-2.pt", weights_only=True)
+    x = saved["queries"]
+    for name, fresh in {"GridFoam": GridFoam(2, 1.0), "PointFoam": PointFoam(2)}.items():
+        fresh.load_state_dict(saved[name]["state"])
+        for foam in (fresh, torchfoam.load(FIXTURES / f"{name}-2.foam")):
+            near(foam.log_density(x), saved[name]["log_density"], 1e-6)
+            near(foam.novelty(x), saved[name]["novelty"], 0.05)
+    assert fresh.automatic
+    tracker = torchfoam.load(FIXTURES / "Tracker-2.foam")
+    assert (tracker.rows, tracker.step([0.1, 10.1]).state.tolist()) == (300, [0, 1])
+    assert torchfoam.load(FIXTURES / "Memory-2.foam").findings().phrases[0].notes == ["B4"] * 4
+    state = shutil.copy(FIXTURES / "watch-2.foam", tmp_path)
+    options = ["--json", "--state", state, "--logdir", str(tmp_path)]
+    assert main(["watch", str(FIXTURES / "watch-1.csv"), *options]) == 0
+    answers = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [answer["row"] for answer in answers] == list(range(89, 120))
+    assert torchfoam.load(state).rows == 120

@@ -73,7 +73,7 @@ def test_the_api_reference_is_up_to_date():
 
 
 def test_the_benchmark_runs():
-    assert "×" in python(ROOT / "scripts" / "benchmark.py", "--only", "kernels: learn")
+    assert "×" in python(ROOT / "scripts" / "benchmark.py", "--only", "torch: learn")
 
 
 @pytest.mark.parametrize(

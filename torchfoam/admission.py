@@ -56,16 +56,26 @@ class Admission:
 
 def near(foam: GridFoam, box: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
     """Which rows lie in the memory's `box`, or so close that reaching them costs little."""
-    widths, inside = np.array(foam.space.widths), np.ones(rows.shape, bool)
-    if box is not None:
-        low, high = box
-        margin = np.maximum((high - low) / foam.dim, widths * _MARGIN / foam.dim**2)
-        inside = (rows > low - margin) & (rows < high + margin)
-    inside[:, list(foam.periodic)] = True
-    for axis, (low, high) in foam.bounds.items():
-        reach = (high - low) / 2 + _BEYOND_BOUNDS * widths[axis]
-        inside[:, axis] = abs(rows[:, axis] - (low + high) / 2) < reach
-    return np.asarray(inside.all(1))
+    return within(reach(foam, box), rows)
+
+
+def reach(foam: GridFoam, box: np.ndarray | None) -> np.ndarray:
+    """The box of the rows that are `near`."""
+    widths = np.array(foam.space.widths)
+    outwards = np.array([[-1.0], [1.0]])
+    if box is None:
+        result = outwards * np.full(foam.dim, np.inf)
+    else:
+        margin = np.maximum((box[1] - box[0]) / foam.dim, widths * _MARGIN / foam.dim**2)
+        result = box + outwards * margin
+    result[:, list(foam.periodic)] = outwards * np.inf
+    for axis, ends in foam.bounds.items():
+        result[:, axis] = ends + outwards[:, 0] * _BEYOND_BOUNDS * widths[axis]
+    return result
+
+
+def within(box: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return np.logical_and.reduce((rows > box[0]) & (rows < box[1]), 1)
 
 
 def bulk(rows: np.ndarray) -> np.ndarray:

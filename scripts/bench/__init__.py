@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,11 @@ def timed(job: Callable[[], Any], budget: float = 1.0) -> tuple[float, Any]:
         seconds = time.perf_counter() - start
         best, spent, runs = min(best, seconds), spent + seconds * (runs > 0), runs + 1
     return best, result
+
+
+def peak_memory() -> int:
+    """Of this process so far, in MiB."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
 
 
 def show(seconds: float) -> str:

@@ -1,7 +1,6 @@
 """`PointFoam(dim)` with nothing else given, on real features, beside its peers."""
 
 import math
-import resource
 import subprocess
 import sys
 import time
@@ -17,7 +16,7 @@ from torch import Tensor
 
 from torchfoam import FoamLayer, PointFoam, delay_embed
 
-from . import row, show, timed, twins
+from . import peak_memory, row, show, timed, twins
 
 NAMES = ["clinc150", "stackoverflow", "mnist_pixels", "mnist_resnet18"]
 
@@ -237,7 +236,7 @@ def one_size(data: str, size: int) -> None:
     torch.manual_seed(0)
     queries, warm = blends(256), PointFoam(384).learn(x[:500])
     warm.log_density(queries), warm.recall(queries), warm.novelty(queries)
-    start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    start = peak_memory()
     foam, learning = PointFoam(384, capacity=size), 0.0
     for _ in range(size // 5000):
         rows, began = blends(5000), time.perf_counter()
@@ -247,5 +246,5 @@ def one_size(data: str, size: int) -> None:
     began = time.perf_counter()
     foam.novelty(queries)
     reads += [time.perf_counter() - began, timed(partial(foam.novelty, queries), 0)[0]]
-    peak = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - start) // 1024
+    peak = peak_memory() - start
     row(f"{size:,}", show(learning), *map(show, reads), peak, foam.dents.nbytes >> 20)

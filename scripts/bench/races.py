@@ -1,6 +1,7 @@
 """torchfoam's public calls, with default settings, against each peer at its best settings."""
 
 import contextlib
+import copy
 import io
 import math
 from collections import deque
@@ -17,7 +18,7 @@ from sklearn.metrics import adjusted_rand_score
 import torchfoam
 from torchfoam import GridFoam, PointFoam
 
-from . import blobs, row, show, timed, voice
+from . import blobs, row, show, timed, twins, voice
 
 
 class Race(NamedTuple):
@@ -258,6 +259,41 @@ def definition(job: str, device: torch.device, seed: int) -> Race:
     return Race(ours, lambda: iter([(f"torch definition, {count:,} rows", in_torch)]), error, 1e-5)
 
 
+def memory(job: str, device: torch.device, seed: int) -> Race:
+    """A `PointFoam` of 384-D rows with nothing else given, against its twin in plain torch."""
+    count, asked = (200_000, 4096) if device.type == "cuda" else (8000, 1024)
+    generator = torch.Generator().manual_seed(seed)
+    centres = torch.randn(200, 384, generator=generator)
+    x = (centres.repeat(count // 200, 1) + torch.randn(count, 384, generator=generator)).to(device)
+    cues = x[:asked] + torch.randn(asked, 384, generator=generator).to(device)
+    foam = PointFoam(384, capacity=count, device=device).learn(x)
+    twin, exact = twins.Memory(x, foam.bandwidth), twins.Memory(x.double(), foam.bandwidth)
+
+    def ours() -> Any:
+        return foam.recall(cues).position if job == "recall" else foam.log_density(cues)
+
+    peer = f"plain torch, {asked:,} rows on {count:,}", partial(getattr(twin, job), cues)
+    error = relative(host(getattr(exact, job)(cues[:300].double())))
+    return Race(ours, lambda: iter([peer]), error, 1e-4)
+
+
+def layer(dim: int, device: torch.device, seed: int) -> Race:
+    """Forty steps, forward and backward, of 128 rows each."""
+    x = torch.randn(4096 + 40 * 128, dim, generator=torch.Generator().manual_seed(seed)).to(device)
+    width = dim**0.5 / 8
+    foam = (GridFoam if dim <= 3 else PointFoam)(dim, width, device=device).learn(x[:4096])
+
+    def steps(make: Callable[[], Any]) -> Any:
+        module = make()
+        for rows in x[4096:].split(128):
+            (found := module(rows.clone().requires_grad_())).sum().backward()
+        return found.topk(64).values
+
+    ours = partial(steps, lambda: torchfoam.FoamLayer(copy.deepcopy(foam), "log_density"))
+    twin = partial(steps, partial(twins.Layer, x[:4096], foam.bandwidth, len(x)))
+    return Race(ours, lambda: iter([("plain torch", twin)]), relative(host(twin())), 5e-3, 40)
+
+
 JOBS: dict[str, Callable[[torch.device, int], Race]] = {
     **{f"learn, {d}-D, KDEpy": partial(learn, "KDEpy", d) for d in (1, 2, 3)},
     **{f"learn, {d}-D, histogram": partial(learn, "fast-histogram", d) for d in (1, 2, 3)},
@@ -267,7 +303,9 @@ JOBS: dict[str, Callable[[torch.device, int], Race]] = {
     "one row at a time": partial(stream, (3.0, 4.0, 6.0)),
     "one row at a time, peer untuned": partial(stream, (1.0,)),
     **{f"pitch, {rate / 1000:g} kHz": partial(pitch, rate) for rate in (16_000, 44_100)},
-    **{f"kernels: {job}": partial(definition, job) for job in ("learn", "force")},
+    **{f"torch: {job}, 384-D": partial(memory, job) for job in ("log_density", "recall")},
+    **{f"torch: layer step, {d}-D": partial(layer, d) for d in (2, 384)},
+    **{f"torch: {job}, 2-D": partial(definition, job) for job in ("learn", "force")},
 }
 
 

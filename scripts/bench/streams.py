@@ -1,17 +1,23 @@
 """The tracker beside river."""
 
+import io
 import json
 import math
+import tempfile
 import time
+from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage
+import torch
 
 from torchfoam import GridFoam, PointFoam, Tracker
+from torchfoam.cli import main
 
-from . import command, row
+from . import blobs, features, row, show, timed
 
 
 def kept_ids(truth: np.ndarray, ids: np.ndarray) -> float:
@@ -30,15 +36,15 @@ def drift(_: Path) -> None:
         truth = (rng.random((len(at), 1)) * odds.sum(1, keepdims=True) > odds.cumsum(1)).sum(1)
         x = np.array([[0, 0], [10, 0], [-4, 12]])[truth] + at[:, None] * [5e-4, 2e-4]
         x, first = x + rng.normal(size=x.shape), np.flatnonzero(truth == 2)
-        for kind in (GridFoam, PointFoam):
-            step = Tracker(kind(2, 0.8, forgetting=math.log(2) / 500)).step(x)
+        for kind, width in ((GridFoam, 0.8), (PointFoam, 0.8), (PointFoam, None)):
+            step = Tracker(kind(2, width, forgetting=math.log(2) / 500)).step(x)
             novel = step.novel.numpy()
             scores = [
                 kept_ids(truth, step.state.numpy()),
                 novel[first[:5]].mean(),
                 np.delete(novel, first[:30]).mean(),
             ]
-            results.setdefault(kind.__name__, []).append(scores)
+            results.setdefault(f"{kind.__name__}(2, {width})", []).append(scores)
         for radius in (1.5, 3, 5):
             model, ids = DBSTREAM(clustering_threshold=radius, fading_factor=1 / 500), []
             for record in map(dict, map(enumerate, x.tolist())):
@@ -52,30 +58,100 @@ def drift(_: Path) -> None:
         row(name, *np.mean(scores, 0))
 
 
+def nab(series: list[tuple[np.ndarray, list[list[int]]]]) -> tuple[float, int, int]:
+    """NAB's standard score of alarms by row, the windows caught, and the false alarms."""
+
+    def worth(place: float) -> float:
+        return -1.0 if place > 3 else 2 / (1 + math.exp(5 * place)) - 1
+
+    total, caught, false = 0.0, 0, 0
+    for alarm, windows in series:
+        rows = np.flatnonzero(alarm)
+        rows = rows[rows >= min(int(0.15 * len(alarm)), 750)]
+        for start, stop in windows:
+            inside = rows[(rows >= start) & (rows <= stop)]
+            if len(inside):
+                total += 1 + worth((inside[0] - stop - 1) / (stop - start + 1)) / worth(-1)
+                caught += 1
+        for at in rows:
+            start, stop = max((each for each in windows if each[0] <= at), default=(-1, -1))
+            if at > stop:
+                total += 0.11 * (worth((at - stop) / max(stop - start, 1)) if start >= 0 else -1)
+                false += 1
+    return 50 * total / sum(len(windows) for _, windows in series), caught, false
+
+
 def anomalies(data: Path) -> None:
+    """Every third series was kept aside while the alarms were fitted."""
+    windows = json.loads((data / "streams" / "windows.json").read_text())
+    row("Options", "Series", "Standard score", "Windows caught", "False alarms", "Novel rows")
+    for options in ([], ["--sensitivity", "1.5"], ["--sensitivity", "0.7"]):
+        series, novel = [], []
+        for name, spans in windows.items():
+            with tempfile.TemporaryDirectory() as folder, redirect_stdout(out := io.StringIO()):
+                path = str(data / "streams" / name)
+                with redirect_stderr(io.StringIO()):
+                    main(["watch", path, "--json", "--logdir", folder, *options])
+            answers = pd.DataFrame(map(json.loads, out.getvalue().splitlines()))
+            series.append((answers["alarm"].to_numpy(), spans))
+            novel.append(answers["novel"].mean())
+        for name, some in (("all", series), ("kept aside", series[1::3])):
+            row(" ".join(options), name, *nab(some), f"{np.median(novel):.1%}")
+
+
+def topics(data: Path) -> None:
+    """Ten intents, shuffled, and then an eleventh."""
+    with np.load(data / "features" / "clinc150.npz") as file:
+        x, intent = torch.from_numpy(file["x"]).float(), file["y"]
+    own, noticed = [], []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        *ten, last = rng.choice(150, 11, replace=False)
+        rows = rng.permutation(np.flatnonzero(np.isin(intent, ten)))
+        tracker = Tracker(PointFoam(384, forgetting=1e-3))
+        for part in x[rows].split(50):
+            tracker.step(part)
+        places, ids = tracker.remembered()
+        truth = intent[rows][torch.cdist(torch.from_numpy(places).float(), x[rows]).argmin(1)]
+        table = pd.crosstab(truth, ids).drop(columns=-1, errors="ignore").to_numpy()
+        own.append(int((2 * table.max(1) > table.sum(0)[table.argmax(1)]).sum()))
+        step = tracker.step(x[intent == last])
+        state = int(step.state[20:].mode().values)
+        births = [event.row - len(rows) + 1 for event in step.events if event.state == state]
+        noticed.append(births[0] if births else math.inf)
+    row("Intents with a state of their own", *own)
+    row("Rows until the newcomer has one", *noticed)
+
+
+def speed(data: Path) -> None:
     from river.anomaly import HalfSpaceTrees
 
-    row("Series", "Method", "Windows caught", "False alarms: rows", "episodes")
-    for name in ("nyc_taxi", "office_temperature"):
-        table = pd.read_csv(file := data / "points" / f"{name}.csv")
-        windows, count = ndimage.label(table["label"])
-        ours = np.array(
-            [
-                json.loads(line)["novel"]
-                for line in command("watch", file, "--window", 8)[0].splitlines()
-            ]
-        )
-        scaled = ((table["x0"] - table["x0"].min()) / np.ptp(table["x0"])).tolist()
-        trees, scores = HalfSpaceTrees(seed=0), np.zeros(len(table))
-        for at in range(8, len(table) + 1):
-            record = dict(enumerate(scaled[at - 8 : at]))
-            scores[at - 1] = trees.score_one(record)
-            trees.learn_one(record)
-        theirs = np.isin(np.arange(len(table)), np.argsort(-scores)[: ours.sum()])  # as many alarms
-        for method, alarms in (("watch --window 8", ours), ("HalfSpaceTrees", theirs)):
-            false = alarms & (windows == 0)
-            caught = len(set(windows[alarms]) - {0})
-            row(name, method, f"{caught} of {count}", false.sum(), ndimage.label(false)[1])
+    x = blobs(30_000, 2, [1, 1, 1], 20, 0)[0]
+
+    def trees() -> None:
+        model = HalfSpaceTrees(seed=0)
+        for record in records:
+            model.score_one(record)
+            model.learn_one(record)
+
+    def track(make: Any, parts: Any) -> None:
+        tracker = Tracker(make(forgetting=math.log(2) / 1000))
+        for part in parts:
+            tracker.step(part)
+
+    records = list(map(dict, map(enumerate, ((x - x.min(0)) / np.ptp(x, axis=0)).tolist())))
+    peer = timed(trees, 0)[0] / len(x)
+    row("Foam", "Batches of 1,000", "Speed-up", "One row at a time", "Speed-up")
+    makers = partial(PointFoam, 2), partial(PointFoam, 2, 0.8), partial(GridFoam, 2, 0.8)
+    for name, make in zip(
+        ("PointFoam(2)", "PointFoam(2, 0.8)", "GridFoam(2, 0.8)"), makers, strict=True
+    ):
+        times = [timed(partial(track, make, torch.from_numpy(x).split(n)), 0)[0] for n in (1000, 1)]
+        row(name, *(c for t in times for c in (show(t / len(x)), f"{peer * len(x) / t:.1f}×")))
+    row("HalfSpaceTrees", show(peer))
+    rows = next(features.sets(data))[1]
+    seconds = timed(partial(track, partial(PointFoam, 384), rows.split(50)), 0)[0]
+    row("PointFoam(384), in batches of 50", f"{len(rows) / seconds:,.0f} rows a second")
 
 
 def long_run(_: Path) -> None:

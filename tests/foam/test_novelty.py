@@ -18,10 +18,11 @@ SOURCES = {
 }
 
 
-def is_calibrated(novelty, most=0.13):
+def is_calibrated(novelty, merged=False):
+    """Merging favours the rows that it merged, so fresh ones then seem a little stranger."""
     novelty = array(novelty)
-    assert 0.07 < (novelty > 0.9).mean() < most
-    assert 0.003 < (novelty > 0.99).mean() < 0.022
+    assert 0.07 < (novelty > 0.9).mean() < (0.15 if merged else 0.13)
+    assert 0.003 < (novelty > 0.99).mean() < (0.03 if merged else 0.022)
     near((novelty > 0.5).mean(), 0.5, 0.05)
 
 
@@ -60,7 +61,7 @@ def test_with_nothing_given(rng, device, dim, capacity):
         rng.normal(size=(2500, dim)) @ mixing.T + centres[rng.integers(5, size=2500)] for _ in "ab"
     )
     found = PointFoam(dim, capacity=capacity, device=device).learn(rows).novelty(x)
-    is_calibrated(found, 0.13 if capacity > 2500 else 0.15)  # merging favours the rows it merged
+    is_calibrated(found, merged=capacity < 2500)
 
 
 def test_epochs_over_the_same_rows(rng):
@@ -109,3 +110,11 @@ def test_real_features(data):
         assert scores[-1] > roc_auc_score(truth, torch.cdist(queries, learned).amin(1)) - 0.03
         assert 0.07 < (found[~truth] > 0.9).float().mean() < 0.13
     assert np.mean(scores) > 0.86
+
+
+@pytest.mark.parametrize("dim", [2, 30])
+def test_learned_rows_as_if_they_were_not(rng, dim):
+    rows = np.r_[rng.normal(size=(2000, dim)), np.full((1, dim), 9)]
+    found = PointFoam(dim).learn(rows).novelty(rows, learned=True)
+    is_calibrated(found)
+    assert found[-1] > 0.999

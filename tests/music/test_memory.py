@@ -188,3 +188,90 @@ def test_soft_legato_notes_are_not_echoes(seconds):
     pitches = np.array([hz(name) for name in ("A4", "B4", "G4", "E4")])
     found = heard(tone(lambda _: pitches[which], 12 * seconds) * np.where(which, 0.25, 1))
     assert (found.phrases[0].notes, len(found.phrases[0].times)) == (["A4", "B4", "G4", "E4"], 3)
+
+
+def with_hum(wave, rate, decibels, rng, kind):
+    t = np.arange(len(wave)) / rate
+    bins = np.fft.rfftfreq(len(wave), 1 / rate)
+    shapes = {"rumble": (bins > 48) & (bins < 64), "room": np.maximum(bins, 30) ** -0.5}
+    if kind in shapes:
+        added = np.fft.irfft(np.fft.rfft(rng.normal(size=len(t))) * shapes[kind], len(t))
+    else:
+        partials = {50: [1, 0.5, 0.6, 0.2, 0.3], 60: [1]}[kind]
+        added = sum(a * np.sin(2 * np.pi * kind * k * t) for k, a in enumerate(partials, 1))
+    loud = wave[abs(wave) > 0.05 * abs(wave).max()].std()
+    return wave + added / added.std() * loud * 10 ** (decibels / 20)
+
+
+@pytest.mark.parametrize(("kind", "decibels"), [(60, -18), (60, -40), (50, -20), ("rumble", -20)])
+def test_hum_is_no_note(rng, kind, decibels):
+    tune = ["C6", "E6", "G6", "A5", "D6", "C6"]
+    wave = np.concatenate([np.r_[tone(hz(n), 0.15, overtones=[1]), np.zeros(20_000)] for n in tune])
+    assert names(heard(with_hum(wave, RATE, decibels, rng, kind))) == set(tune)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "decibels"), [(60, -18), (50, -25), ("room", -25), ("rumble", -20)]
+)
+def test_real_recordings_with_hum_and_noise(data, rng, kind, decibels):
+    for path in sorted([*data.glob("melodies/*"), *data.glob("notes/*")]):
+        if path.suffix != ".csv":
+            wave, rate = soundfile.read(path, always_2d=True)
+            noisy = with_hum(wave.mean(1), rate, decibels, rng, kind)
+            assert names(heard(noisy, rate)) == names(heard(wave.mean(1), rate)), path.name
+
+
+@pytest.mark.parametrize(
+    ("name", "overtones"),
+    [
+        *[(name, [1]) for name in ("D7", "G7", "C8", "E1")],
+        *[(name, [1, 0.6, 0.4, 0.3]) for name in ("E1", "G1", "C8")],
+        *[(name, [0, 0, 1, 1, 1, 1, 1]) for name in ("C2", "C3", "G4")],
+    ],
+)
+def test_the_whole_range_and_a_missing_fundamental(name, overtones):
+    assert names(heard(tone(hz(name), 1, overtones=overtones))) == {name}
+
+
+@pytest.mark.parametrize("name", ["B0", "F8"])
+def test_beyond_the_range_is_left_out_and_said_to_be(caplog, name):
+    assert names(heard(synthesised(f"A4 {name}", 0.8))) == {"A4"}
+    assert "outside E1 to C8" in caplog.text
+    with pytest.raises(ValueError, match="outside E1 to C8"):
+        heard(synthesised(name, 0.8))
+
+
+def test_a_vibrato_and_an_organ_are_one_note_each(data):
+    sung = Recording.open(data / "melodies" / "singer_vibrato.wav")
+    assert sum(note.start > 4.1 for note in Memory().learn(sung).recognise(sung).notes) == 1
+    organ = Recording.open(data / "notes" / "organ_C3_sms.wav")
+    assert len(Memory().learn(organ).recognise(organ).notes) == 1
+
+
+def test_two_notes_never_share_a_name():
+    pitches = 440 * 2 ** ((np.array([60.65, 61.4, 64, 67, 57]) - 69) / 12)
+    assert len(names(heard(np.concatenate([tone(each, 0.5) for each in pitches])))) == 5
+
+
+def encoded(path, codec, wave, **options):
+    av = pytest.importorskip("av")
+    with av.open(str(path), "w", options=options) as file:
+        stream = file.add_stream(codec, RATE, layout="mono")
+        if codec == "libmp3lame":
+            stream.codec_context.qscale = True
+        frame = av.AudioFrame.from_ndarray(wave[None].astype("f4"), "flt", "mono")
+        frame.rate = RATE
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    return path.read_bytes()
+
+
+def test_memos_and_mp3s_are_read_to_their_end(tmp_path):
+    wave = np.r_[np.zeros(RATE), synthesised(TUNE)]
+    encoded(tmp_path / "memo.m4a", "aac", wave)
+    encoded(tmp_path / "bare.mp3", "libmp3lame", wave, write_xing="0")
+    (tmp_path / "joined.mp3").write_bytes(encoded(tmp_path / "one.mp3", "libmp3lame", wave) * 2)
+    for name, repeats in {"memo.m4a": 1, "bare.mp3": 1, "joined.mp3": 2}.items():
+        found = Memory().learn(Recording.open(tmp_path / name)).findings()
+        assert names(found) == set(TUNE.split())
+        assert len(found.phrases[0].times) == 3 * repeats

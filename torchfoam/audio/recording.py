@@ -3,18 +3,18 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ..archive import PathLike
 from ..checks import as_int
+from ..saving import PathLike
 from ..tensors import as_float_tensor
+from .files import blocks_of, rate_of
 
 _PIECE = 22  # seconds; with its margins, a length that FFTs like
+_INAUDIBLE = 20  # Hz, below which an offset and rumble are faded out
 MAX_RATE = 768_000
 
 
@@ -35,9 +35,12 @@ class Recording:
 
     @classmethod
     def open(cls, path: PathLike, device: torch.device | str = "cpu") -> "Recording":
-        """A WAV, FLAC, Ogg, MP3 or AIFF file. Its channels are mixed."""
-        with _open(path) as file:
-            return cls(partial(_read, path, device), file.samplerate, os.fspath(path))
+        """WAV, FLAC, Ogg, MP3, M4A, or whatever else FFmpeg reads. Its channels are mixed."""
+
+        def blocks() -> Iterator[Tensor]:
+            return (torch.from_numpy(block).to(device) for block in blocks_of(path))
+
+        return cls(blocks, rate_of(path), os.fspath(path))
 
     def pieces(self, rates: Sequence[int]) -> Iterator[tuple[list[Tensor], float]]:
         """Consecutive pieces, resampled to each of `rates`, and how many seconds each covers.
@@ -66,9 +69,7 @@ class Recording:
         spectrum = torch.fft.rfft(piece.float(), norm="forward")
         if not torch.view_as_real(spectrum[:, 0]).isfinite().all():
             raise ValueError(f"{self.name} holds samples that are inf or NaN")
-        spectrum[:, : 20 * seconds] *= _fade(20 * seconds, piece.device).flip(
-            0
-        )  # offset and rumble
+        spectrum[:, : _INAUDIBLE * seconds] *= _fade(_INAUDIBLE * seconds, piece.device).flip(0)
         results = []
         for rate in rates:
             band = spectrum[:, : min(rate, self.rate) * seconds // 2].clone()
@@ -105,40 +106,3 @@ class Recording:
 
 def _fade(count: int, device: torch.device) -> Tensor:
     return torch.linspace(0, math.pi / 2, count, device=device).cos().square()
-
-
-def _open(path: PathLike) -> Any:
-    import soundfile
-
-    class Forward(soundfile.SoundFile):
-        def seekable(self) -> bool:  # soundfile seeks after each read, which corrupts some MP3s
-            return False
-
-    with open(path, "rb") as file:
-        if not file.read(1):
-            raise ValueError(f"{path} is empty")
-    try:
-        return Forward(os.fsencode(path) if os.name == "posix" else path)
-    except (soundfile.LibsndfileError, TypeError) as error:
-        reason = getattr(error, "error_string", str(error)).rstrip(".")
-        raise ValueError(
-            f"{path} is not readable WAV, FLAC, Ogg, MP3 or AIFF audio: {reason}"
-        ) from None
-
-
-def _read(path: PathLike, device: torch.device | str) -> Iterator[Tensor]:
-    with _open(path) as file:
-        while True:
-            try:
-                block = file.read(2**21 // file.channels, "float32", always_2d=True)
-            except RuntimeError as error:
-                raise ValueError(f"{path} is cut off or damaged: {error}") from None
-            if not len(block):
-                return
-            mono = block[:, 0]
-            if file.channels > 1:
-                mono = block @ np.full(file.channels, 1 / file.channels, "f4")
-                power = np.einsum("ij,ij->j", block, block)
-                if mono @ mono < power.mean() / (4 * file.channels):  # they cancel each other
-                    mono = block[:, power.argmax()].copy()
-            yield torch.from_numpy(mono).to(device)

@@ -14,15 +14,25 @@ import torch
 from torch import Tensor
 
 from ..tensors import as_float_tensor
+from .background import without_hum
 from .recording import Recording
 from .spectra import power, vertex
 
 PER_SECOND = 100
 SHORTEST = 0.1  #: seconds
 _RATES, _SIZE = (4000, 8000, 16000), 512
-_LOWEST, _STEPS, _CANDIDATES = 55 * 2 ** (-1 / 12), 36, 196  # A1 to C7, and a little more
+#: E1 to C8, with half a semitone to spare.
+LOWEST, HIGHEST = 440 * 2 ** (-41.5 / 12), 440 * 2 ** (39.5 / 12)
+_LOWEST, _STEPS, _CANDIDATES = 27.5, 36, 288  # Hz, steps an octave; wider, to know what is beyond
 _HARMONICS = (1, 2, 3, 5, 7, 11, 13)
 _SURE, _POSSIBLE = 0.3, 0.15  # clarities
+_CLEAN = (
+    100.0  # times the power between the harmonics, at which a pitch is sure without a fundamental
+)
+# What is left of hum is low, as quiet as anything recorded, and well under the music.
+_HUM, _OVER_HUM, _UNDER_MUSIC = 125.0, 10.0, 14.0  # Hz, and decibels
+_FEW_TEETH, _LEAST_SAY = 2200.0, 0.7  # Hz; a higher comb fits one overtone too well, so counts less
+_FEW_PERIODS = 60.0  # Hz, below which a window holds so few that noise fits a comb better
 _RANGE = 50.0  # decibels below the loudest pitched frame
 
 
@@ -37,13 +47,14 @@ class Frames(NamedTuple):
     clarity: Tensor  #: how well the comb fits; about 0.7 for a clean note and 0.1 for noise
     level: Tensor  #: decibels
     brightness: Tensor  #: decibels, of the harmonics counted more evenly, which echoes disturb less
+    beyond: Tensor  #: whether it had a pitch that is outside the range
 
 
 def pitch(waveform: Any, sample_rate: int) -> Pitch:
-    """The fundamental from A1 to C7, 100 times a second, on the waveform's device.
+    """The fundamental from E1 to C8, 100 times a second, on the waveform's device.
 
-    `waveform` is `(..., samples)`, and each row is tracked by itself. Silence, breath and noise
-    give NaN, as does anything 50 dB below the row's loudest note.
+    `waveform` is `(..., samples)`, and each row is tracked by itself. Silence, breath, hum and
+    noise give NaN, as does anything 50 dB below the row's loudest note.
 
     >>> t = torch.arange(8000) / 8000
     >>> wave = torch.sin(2 * math.pi * 220 * t) + 2 * torch.sin(2 * math.pi * 440 * t)
@@ -66,8 +77,9 @@ def listen(recording: Recording) -> Frames:
     recording.require(duration, SHORTEST)
     hz, clarity, level, brightness = (torch.cat(each, 1) for each in zip(*parts, strict=True))
     time = torch.arange(hz.shape[1], dtype=torch.float64, device=hz.device) / PER_SECOND
-    hz = torch.where(_pitched(hz, clarity, level), hz, math.nan)
-    return Frames(time, hz, clarity, level, brightness)
+    pitched, within = _pitched(hz, clarity, level), (hz > LOWEST) & (hz < HIGHEST)
+    hz = torch.where(pitched & within, hz, math.nan)
+    return Frames(time, hz, clarity, level, brightness, pitched & ~within)
 
 
 @cache
@@ -90,6 +102,7 @@ def _combs(device: torch.device) -> list[tuple[slice, Tensor, Tensor]]:
             comb += (2 * math.pi * ratio).cos() * ((away < 0.25) * 0.5 + (away < 0.75) * 0.5) * fits
         comb = comb / ratio.clamp_min(0.1).sqrt()
         comb = comb / (comb.clamp_min(0).square() * weight[:, None]).sum(0).sqrt()
+        comb *= (_FEW_TEETH / hz[span]).clamp(_LEAST_SAY, 1)
         combs.append(
             (
                 span,
@@ -105,7 +118,8 @@ def _analyse(pieces: list[Tensor], seconds: float) -> tuple[Tensor, ...]:
     scale = pieces[-1].abs().amax(1, keepdim=True).clamp_min(1e-30)
     spectra, fit = [], None
     for piece, rate, (span, comb, weight) in zip(pieces, _RATES, _combs(scale.device), strict=True):
-        spectra.append(power(piece / scale, rate, seconds, rate // PER_SECOND, _SIZE, _SIZE))
+        heard = power(piece / scale, rate, seconds, rate // PER_SECOND, _SIZE, _SIZE)
+        spectra.append(without_hum(heard, rate))
         magnitude = spectra[-1].sqrt()
         total = (magnitude @ weight).clamp_min(1e-12)
         if fit is None:
@@ -131,6 +145,12 @@ def _analyse(pieces: list[Tensor], seconds: float) -> tuple[Tensor, ...]:
     clarity = torch.where(
         sharp | (hz < 300), clarity * (hz / 700).clamp_min(1).sqrt(), clarity.clamp_max(_SURE)
     )
+    clarity *= (hz / _FEW_PERIODS).clamp_max(1)
+    unsure = ((clarity <= _SURE) & (clarity > _POSSIBLE))[..., 0].nonzero(as_tuple=True)
+    for heard, rate in zip(spectra, _RATES, strict=True) if len(unsure[0]) else ():
+        implied = _implied(heard[unsure], rate)
+        hz[unsure] = implied.where(implied > 0, hz[unsure])
+        clarity[unsure] += _SURE * (implied > 0)
     level = 10 * total[..., 0].add(1e-20).log10()
     brightness = 40 * (left + top + right).sqrt().sqrt().sum(-1).add(1e-10).log10()
     return hz[..., 0], clarity[..., 0], level + 20 * scale.log10(), brightness + 20 * scale.log10()
@@ -150,10 +170,23 @@ def _refine(spectra: Tensor, rate: int, hz: Tensor) -> Tensor:
     return mean / weight.sum(-1, keepdim=True) * (rate / _SIZE)
 
 
+def _implied(spectra: Tensor, rate: int) -> Tensor:
+    """An absent fundamental, or 0: the highest whose third to fifth harmonics all stand out."""
+    peak = vertex(spectra, spectra.argmax(1, keepdim=True))
+    tried = peak / torch.arange(3, 8, device=peak.device)
+    halves = (tried[..., None] * torch.arange(5, 12, device=peak.device) / 2).round().long()
+    found = spectra.gather(1, halves.flatten(1).clamp_max(_SIZE // 2)).view_as(halves)
+    clean = found[..., 1::2].amin(2) > _CLEAN * found[..., ::2].mean(2)
+    clean &= found[..., 1::2].amin(2) * _CLEAN > spectra.amax(1, keepdim=True)
+    return (tried * clean).amax(1, keepdim=True) * (rate / _SIZE)
+
+
 def _pitched(hz: Tensor, clarity: Tensor, level: Tensor) -> Tensor:
     """Frames in a smooth run of possible pitches that lasts, and is at some point sure."""
     loudest = torch.where(clarity > _SURE, level, -math.inf).amax(1, keepdim=True)
     possible = (clarity > _POSSIBLE) & (level > loudest - _RANGE)
+    quietest = level.where(level > loudest - 2 * _RANGE, math.nan).nanquantile(0.05, 1, True)
+    possible &= (hz > _HUM) | (level > (quietest + _OVER_HUM).minimum(loudest - _UNDER_MUSIC))
     joined = possible[:, 1:] & possible[:, :-1] & (hz.log2().diff().abs() < 1.5 / 12)
     run = torch.nn.functional.pad(~joined, (1, 0), value=True).flatten().cumsum(0)
     sure = torch.bincount(run[(clarity > _SURE).flatten()], minlength=len(run) + 1)

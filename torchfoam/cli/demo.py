@@ -14,4 +14,6 @@ def run(args: Namespace) -> None:
     )
     waveform = flute.play().to(terminal.device(args))
     recording = Recording.of(waveform, flute.RATE, "the synthesised flute")
-    report(paper.analyse(recording), recording, args, top=5)
+    with terminal.working("Listening"):
+        found = paper.analyse(recording)
+    report(found, recording, args, top=5)

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import board, plot
 from ..audio import Recording
 from ..cents import to_cents
 from ..checks import as_int
 from ..foam import GridFoam
 from ..loading import load
 from ..music import Findings, Heard, Memory, Phrase, Recognition, paper
-from ..particles import flow
+from ..saving import sole_writer
 from . import runs, terminal
+
+_WAIT = 600.0  # seconds, for another command that is adding to the same memory
 
 
 def run(args: Namespace) -> None:
@@ -27,7 +28,25 @@ def run(args: Namespace) -> None:
     device, length = terminal.device(args), 4 if args.length is None else args.length
     recording, top = Recording.open(args.file, device), as_int(args.top, "--top", 0)
     if args.paper:
-        return report(paper.analyse(recording, length), recording, args, top)
+        with terminal.working("Listening"):
+            found = paper.analyse(recording, length)
+        return report(found, recording, args, top)
+    with terminal.working("Listening"), sole_writer(args.memory if args.learn else None, _WAIT):
+        memory = _memory(args, length, device)
+        heard = memory.recognise(recording) if args.memory and not args.learn else None
+        if not heard:
+            memory.learn(recording)
+        if args.learn:
+            memory.save(args.memory)
+        found = memory.findings()
+    if heard:
+        return _report_recognition(found, heard, args)
+    if args.learn:
+        terminal.say(f"{args.memory} now holds, and this reports on: {', '.join(memory.sources)}")
+    report(found, recording, args, top, memory)
+
+
+def _memory(args: Namespace, length: int, device: str) -> Memory:
     memory = Memory(length, device=device)
     if args.memory and (args.memory.exists() or not args.learn):
         memory = load(args.memory, device=device)
@@ -35,20 +54,15 @@ def run(args: Namespace) -> None:
             raise ValueError(f"{args.memory} is not a music memory; a run's memory.foam is one")
         if args.length not in (None, memory.length):
             memory.length = Memory(length).length
-    if args.memory and not args.learn:
-        return _report_recognition(memory, memory.recognise(recording), args)
-    memory.learn(recording)
-    if args.memory:
-        memory.save(args.memory)
-        terminal.say(f"{args.memory} now holds, and this reports on: {', '.join(memory.sources)}")
-    report(memory.findings(), recording, args, top, memory)
+    return memory
 
 
 def report(
     found: Findings, recording: Recording, args: Namespace, top: int, memory: Memory | None = None
 ) -> None:
     text = _describe(found, top, recording.name)
-    with runs.start(args.logdir, args.command) as run:
+    terminal.show(json.dumps(_as_json(found)) if args.json else text)
+    with terminal.working("Drawing"), runs.start(args.logdir, args.command) as run:
         if memory:
             memory.save(run.folder / "memory.foam")
         found.note_foam.save(run.folder / "notes.foam")
@@ -63,7 +77,6 @@ def report(
                 clips[name] = start, min(stop, start + 30)
         for name, clip in zip(clips, recording.cut(list(clips.values())), strict=True):
             run.sound(name, clip, recording.rate)
-    print(json.dumps(_as_json(found)) if args.json else text)
 
 
 def _as_json(found: Findings) -> dict[str, Any]:
@@ -111,6 +124,9 @@ def _describe(found: Findings, top: int, name: str) -> str:
 
 
 def _draw(run: runs.Run, found: Findings, in_cents: bool) -> None:
+    from .. import board, plot
+    from ..particles import flow
+
     assert found.track
     time, hz = (each.cpu().numpy() for each in found.track)
     run.picture("pitch", board.figure(partial(plot.pitch_track, time, hz, found.notes), (11, 4.5)))
@@ -152,7 +168,7 @@ def _draw(run: runs.Run, found: Findings, in_cents: bool) -> None:
     run.picture("paths", figure)
 
 
-def _report_recognition(memory: Memory, heard: Recognition, args: Namespace) -> None:
+def _report_recognition(found: Findings, heard: Recognition, args: Namespace) -> None:
     def rows(parts: list[Heard]) -> list[tuple[str, ...]]:
         return [
             (
@@ -170,14 +186,15 @@ def _report_recognition(memory: Memory, heard: Recognition, args: Namespace) -> 
     ]
     known = [f"{sum(part.familiar for part in parts)} of {len(parts)}" for parts in heard[:2]]
     summary = f"{known[0]} notes and {known[1]} phrases are familiar."
-    text, found = "\n\n".join([*tables, summary]), memory.findings()
-    with runs.start(args.logdir, args.command) as run:
-        run.text("report", text)
-        run.picture(
-            "pitch", board.figure(partial(plot.pitch_track, *heard.track, found.notes), (11, 4.5))
-        )
+    text = "\n\n".join([*tables, summary])
     parts = {
         "notes": [each._asdict() for each in heard.notes],
         "phrases": [each._asdict() for each in heard.phrases],
     }
-    print(json.dumps(_as_json(found) | {"heard": parts}) if args.json else text)
+    terminal.show(json.dumps(_as_json(found) | {"heard": parts}) if args.json else text)
+    from .. import board, plot
+
+    with terminal.working("Drawing"), runs.start(args.logdir, args.command) as run:
+        run.text("report", text)
+        draw = partial(plot.pitch_track, *heard.track, found.notes)
+        run.picture("pitch", board.figure(draw, (11, 4.5)))

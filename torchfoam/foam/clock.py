@@ -43,8 +43,8 @@ class Clock(NamedTuple):
 
 
 def epoch(turnover: Any) -> Any:
-    """A whole number that rises each time a fifth of the memory is new."""
-    return (turnover * 4 + 0.3) // 1  # the offset keeps whole masses off the boundaries
+    """A whole number that rises each time two fifths of the memory are new."""
+    return (turnover * 2 + 0.3) // 1  # the offset keeps whole masses off the boundaries
 
 
 def exposure(k: float, dt: Any) -> Any:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -12,13 +13,14 @@ from torch.distributions import Distribution
 
 from .. import archive
 from ..checks import as_int
+from ..draws import evenly
 from ..kernels import backend, eager, refuse_capture, tracing
 from ..kernels.fields import FLOOR
 from ..landscape import Attractors, Landscape
 from ..storage import Batch, Box, Storage
 from ..tensors import per_row
 from . import single
-from .clock import LARGEST_GAIN, LARGEST_MASS, Clock, Weighed, row_weights
+from .clock import LARGEST_GAIN, LARGEST_MASS, Clock, Weighed, exposure, row_weights
 from .distribution import FoamDistribution
 from .module import AUTOMATIC, FoamModule
 from .novelty import Calibration
@@ -261,11 +263,14 @@ class Foam(FoamModule):
             )
 
     @eager
-    def novelty(self, x: Any) -> Tensor:
+    def novelty(self, x: Any, *, learned: bool = False) -> Tensor:
         """The share of fresh rows from the learned source that would be more familiar than `x`.
 
         It has shape `(...)` and lies in [0, 1], so `novelty(x) > 0.99` flags 1% of ordinary rows.
         It goes on rising with distance, is 1 on an empty foam, and has no gradient.
+
+        Args:
+            learned: The rows have just been learned, with weight 1; judge each as if it had not.
 
         >>> from torchfoam import PointFoam
         >>> rows = torch.randn(3000, 2, generator=torch.Generator().manual_seed(0))
@@ -276,17 +281,18 @@ class Foam(FoamModule):
         True
         """
         with torch.no_grad():
-            return self._read(x, self._novelty, 1.0)
+            return self._read(x, partial(self._novelty, learned), 1.0)
 
-    def _novelty(self, storage: Storage, rows: Tensor) -> Tensor:
+    def _novelty(self, learned: bool, storage: Storage, rows: Tensor) -> Tensor:
         turnover, noise = self._clock.turnover(self.forgetting), self._clock.noise
         if not (self._calibration and self._calibration.serves(storage, turnover, len(rows))):
             witnesses = self._witnesses.present(turnover)
             self._calibration = Calibration(storage, witnesses, turnover, noise)
         usable = storage.space.usable(rows)
-        found = self._calibration.novelty(
-            storage, rows.double().where(usable[:, None], 0), turnover, noise
-        )
+        tame = rows.double().where(usable[:, None], 0)
+        share = exposure(self.forgetting, 1.0) / self._clock.mass
+        own = torch.full_like(tame[:, 0], share) if learned else None
+        found = self._calibration.novelty(storage, tame, own, turnover, noise)
         return found.where(usable, torch.where(rows.isnan().any(1), math.nan, 1.0))
 
     def force(self, x: Any) -> Tensor:
@@ -437,6 +443,15 @@ class Foam(FoamModule):
         if n:
             raise ValueError("cannot sample from an empty foam; learn some rows first")
         return torch.empty(0, self.dim, dtype=self.dtype, device=self.device)
+
+    def remembered(self, n: int) -> Tensor:
+        """At most `n` float64 rows, as they were learned: a fair sample of the memory."""
+        with self._lock:
+            if not self._current().total:
+                return self.space.frame[:0].clone()
+            rows, _, weight = self._witnesses.present(self._clock.turnover(self.forgetting))
+        count = min(as_int(n, "n", 1), round(float(weight.sum() ** 2 / (weight @ weight))))
+        return rows[evenly(weight, count).unique()]
 
     # Saving
 

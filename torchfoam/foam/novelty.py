@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from ..kernels import backend
+from ..scale.units import FEW_COLUMNS
 from ..storage import Points, Storage
 from ..storage.neighbourhood import Neighbourhood
 
-#: Past this many dimensions, a row's neighbours say more about it than the density does.
-_DENSITY_DIMENSIONS = 8
 _LAG = 1 / 16  # of turnover, by which a calibration may trail the memory
 _AMORTISED = 4  # it is also renewed once one row has been asked about for this many witnesses
 _SAME = 1e-9  # strangenesses this close differ only by rounding
@@ -34,7 +33,7 @@ class Calibration:
         self.space, self.turnover = storage.space, turnover
         self._credit = len(rows) / _AMORTISED
         self._near: Neighbourhood | None = None
-        if isinstance(storage, Points) and self.space.dim > _DENSITY_DIMENSIONS:
+        if isinstance(storage, Points) and self.space.dim > FEW_COLUMNS:
             self._near = None if self.space.periodic else Neighbourhood(storage.field(), noise)
         self._seen = turnover
         if self._near:
@@ -59,15 +58,21 @@ class Calibration:
             self._credit > 0 and abs(turnover - self.turnover) < _LAG
         )
 
-    def novelty(self, storage: Storage, x: Tensor, turnover: float, noise: float) -> Tensor:
-        """At float64 rows. Past the strangest witness, what is left falls as 1 / strangeness."""
+    def novelty(
+        self, storage: Storage, x: Tensor, own: Tensor | None, turnover: float, noise: float
+    ) -> Tensor:
+        """At float64 rows. Past the strangest witness, what is left falls as 1 / strangeness.
+
+        With `own`, their shares of the mass, they are judged as if they had not been learned.
+        """
         if self._near and isinstance(storage, Points):
             if turnover != self._seen:
                 self._near.follow(storage.field(), noise)
                 self._seen = turnover
-            place = self._near.strangeness(x).log1p()
+            place = self._near.strangeness(x, own).log1p()
         else:
-            place = _distance(storage.log_height(x)).log1p()
+            height = storage.log_height(x) if own is None else _log_height_without(storage, x, own)
+            place = _distance(height).log1p()
         places, shares = self._places, self._shares
         above = torch.searchsorted(places, place).clamp_(1, len(places) - 1)
         part = (place - places[above - 1]) / (places[above] - places[above - 1])

@@ -21,6 +21,7 @@ class Snapshot:
         self._storage = storage
         self.space = storage.space
         self.noise = noise
+        self._widths = np.array(self.space.widths)
 
     @classmethod
     def of(cls, foam: FoamModule) -> Self:
@@ -51,16 +52,10 @@ class Snapshot:
         """As `Space.embed`."""
         if self.space.periodic:
             return self.space.embed(torch.from_numpy(rows)).numpy()
-        return rows / self.space.frame.numpy()[0]
+        return rows / self._widths
 
     def landscape(self) -> Landscape:
         return Landscape(self._storage, self.noise)
-
-    def typical_rows(self, count: int) -> np.ndarray:
-        """Rows like those learned, no two of them alike."""
-        if isinstance(self._storage, Points) and self.space.dim > _FEW_AXES:
-            return self._storage.typical_rows(count).unique(dim=0).numpy()
-        return Storage.typical_rows(self._storage, count).numpy()
 
     def draws(self, count: int) -> np.ndarray:
         return self._storage.draw(count, torch.Generator().manual_seed(0)).numpy()

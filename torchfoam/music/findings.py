@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from ..audio import Pitch
 from ..cents import to_hz
@@ -11,6 +12,7 @@ from ..foam import Foam
 from .events import SAME_NOTE
 
 _NAMES = ("C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B")
+_AGREED = 0.6  # the mean cosine of the notes' places within their semitones
 
 
 class Note(NamedTuple):
@@ -53,11 +55,17 @@ def gather_near(cents: np.ndarray) -> np.ndarray:
 
 
 def name_notes(cents: Sequence[float], weights: Sequence[float]) -> tuple[list[Note], float]:
-    """The notes, and their overall tuning. Where they agree on one, they are named in it."""
+    """The notes, and their overall tuning. Where they agree on one, they are named in it.
+
+    No two get one name: where that would be, the one that can better spare it takes the next.
+    """
     pitch, share = np.asarray(cents), np.asarray(weights) / sum(weights)
     turn = share @ np.exp(2j * np.pi * pitch / 100)
     tuning = float(np.angle(turn) * 50 / np.pi)
-    keys = np.round((pitch - tuning * (abs(turn) > 0.6)) / 100).astype(int).tolist()
+    tuned = (pitch - tuning * (abs(turn) > _AGREED)) / 100
+    offered = np.arange(round(tuned.min()) - len(pitch), round(tuned.max()) + len(pitch) + 1)
+    misfit = np.square(tuned[:, None] - offered) * (1 + share[:, None])
+    keys = offered[linear_sum_assignment(misfit)[1]].tolist()
     notes = [
         Note(f"{_NAMES[key % 12]}{key // 12 - 1}", to_hz(at), at - 100 * key, part)
         for key, at, part in zip(keys, pitch.tolist(), share.tolist(), strict=True)
@@ -66,4 +74,4 @@ def name_notes(cents: Sequence[float], weights: Sequence[float]) -> tuple[list[N
 
 
 def no_pitch(name: str) -> ValueError:
-    return ValueError(f"{name} has no pitched notes: it is silent, or noise")
+    return ValueError(f"{name} has no pitched notes: it is silent, noise, or outside E1 to C8")

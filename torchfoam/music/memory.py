@@ -1,5 +1,6 @@
 """A memory of notes and phrases that holds for any instrument, tuning and tempo."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
@@ -9,6 +10,7 @@ import torch
 
 from .. import archive
 from ..audio import Pitch, Recording, listen
+from ..audio.salience import PER_SECOND
 from ..cents import to_hz
 from ..checks import as_int
 from ..foam import Foam, GridFoam, PointFoam, unpack_foam
@@ -19,6 +21,9 @@ from .findings import Findings, Phrase, gather_near, name_notes, no_pitch
 
 LONGEST_PHRASE = 64
 _NOTE_WIDTH, _PHRASE_WIDTH = 20.0, 10.0  # bandwidths in cents
+_LOG = logging.getLogger(__name__)
+_WORTH_SAYING = 0.1  # seconds
+_HELD = 0.16  # seconds, or half the usual note, for which a note must once have lasted
 _REST = 0.8  # seconds of silence that no phrase spans
 
 Spelling = tuple[int, ...]  #: a phrase as indices of notes, where −1 is an unfamiliar note
@@ -86,7 +91,7 @@ class Memory:
             stop - start,
         )
         seconds = np.bincount(basin, lasted, len(centres))
-        held = np.unique(basin[lasted >= min(0.16, 0.5 * np.median(lasted))])
+        held = np.unique(basin[lasted >= min(_HELD, 0.5 * np.median(lasted))])
         held = held[np.argsort(-seconds[held], kind="stable")]
         number = np.full(len(centres), -1)
         number[held] = np.arange(len(held))
@@ -185,6 +190,11 @@ def _hear(recording: Recording) -> tuple[Events, Pitch]:
     if len(frames.hz) != 1:
         raise ValueError(f"{recording.name} must be one channel of samples, got {len(frames.hz)}")
     events = find_events(frames)
+    beyond = float(frames.beyond.sum()) / PER_SECOND
+    if len(events.cents) and beyond >= _WORTH_SAYING:
+        _LOG.warning(
+            "left out %.1f s of %s, whose pitch is outside E1 to C8", beyond, recording.name
+        )
     if not len(events.cents):
         raise no_pitch(recording.name)
     return events, Pitch(frames.time, frames.hz[0])

@@ -28,20 +28,20 @@ class _Test(NamedTuple):
         return (log_ratio - self.usual) / np.sqrt(self.variance * scarcity + self.floor**2)
 
 
-_DIP = _Test(0.0, 0.7, 0.22)
-_NECK = _Test(1.43, 0.25, 0.06)
+_DIP = _Test(0.0, 0.96, 0.23)
+_NECK = _Test(1.58, 0.25, 0.06)
 _GAP = _Test(1.3, 0.5, 0.5)
-_DISTANCE = _Test(1.24, 0.2, 0.2)
-_SUPPORT = 0.45  # the part of the other z-scores that is added to the greatest
-_DOUBT = 1.1  # the most that each of them counts against it
+_DISTANCE = _Test(1.17, 0.2, 0.23)
+_SUPPORT = 0.39  # the part of the other z-scores that is added to the greatest
+_DOUBT = 1.2  # the most that each of them counts against it
 _SHORT = 2.3  # an edge counts as `exp(−_SHORT × length²)` short, in its ends' reaches
 _BORDER_ROWS = 10.0  # whose depths are measured, per neighbourhood of edges that cross
-_LENGTH = 3.6  # standard errors per e-fold of length to width: a long shape has many weak places
-_WINDING, _NARROWEST = 0.55, 1.5  # a bent shape is long if it has many rows for its widest seam
+_LENGTH = 3.1  # standard errors per e-fold of length to width: a long shape has many weak places
+_WINDING, _NARROWEST = 0.56, 1.5  # a bent shape is long if it has many rows for its widest seam
 _LINE = 3.6  # the same allowance for one column, where every shape is long
-_FULL, _SLIGHT = 20.0, 1.1  # rows, and the standard errors that a smaller basin loses per e-fold
-_EVENNESS = 0.5  # the power of the graph's noise by which the standard errors shrink
-_BY_SIZE, _BY_DIP = 0.4, 0.6  # how much the smaller's log size, and the dip, delay a merge
+_FULL, _SLIGHT = 19.0, 0.85  # rows, and the standard errors that a smaller basin loses per e-fold
+_EVENNESS = 0.66  # the power of the graph's noise by which the standard errors shrink
+_BY_SIZE, _BY_DIP = 0.35, 0.6  # how much the smaller's log size, and the dip, delay a merge
 _LONGEST = 6.0  # length to width, past which a shape is no likelier to break
 _STRAY_EDGE = 0.03  # of a neighbourhood; it keeps the ratio of the counts finite
 
@@ -111,7 +111,7 @@ class Basins:
         apart, chances = self._shapes(sums, self._widest[borders.pair])
         distance = _DISTANCE.z_score(np.log(apart + 1e-9), (1 / rows).sum(0))
         if graph.places.shape[1] > 1:  # side by side, two long shapes have one border and no more
-            chances *= np.minimum(1, 2 * widest / edges)
+            chances *= np.minimum(1, (widest + _NARROWEST) / edges)
 
         scores = np.stack([dip, neck, distance, gap])
         best = np.maximum(scores[:3].max(0), gap + chances)  # chance makes no long, clean gap
@@ -136,7 +136,7 @@ class Basins:
             return apart, np.full(len(way), _LINE)
         focus = np.einsum("sbij,sbij->sb", scatter, scatter)
         focus /= np.einsum("sbii->sb", scatter) ** 2 + 1e-300
-        length = (0.5 / np.maximum(1 - focus, 1e-4)).prod(0) ** 0.25  # 1 for two discs
-        winding = (_WINDING * rows**0.5 / (widest + _NARROWEST)).prod(0) ** 0.5
-        length = np.maximum(length, winding)
+        length = np.sqrt(0.5 / np.maximum(1 - focus, 1e-4))  # 1 for a disc
+        length = np.maximum(length, _WINDING * rows**0.5 / (widest + _NARROWEST))
+        length = length.prod(0) ** 0.5
         return apart, _LENGTH * np.log(np.clip(length, 1, _LONGEST))

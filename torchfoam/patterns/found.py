@@ -3,13 +3,14 @@
 import numpy as np
 
 from . import merging
-from .embedding import embed
+from .embedding import borne_out, embed
 from .graph import Graph, settled
 from .measure import Measure
 from .neighbours import Index
 from .sample import Periodic, Sample
 
 _EMBEDDED = 6  # dimensions, which give groups room to pass each other
+_COARSER = 2.0  # standard errors
 _REACH = 4.0  # times the distance that holds nine tenths of a pattern; beyond, a row is stray
 _LEAST_REACH = 3.0  # units
 _CORE = 0.9  # the power of a pattern's size that gives the rows whose mean is its centre
@@ -24,7 +25,7 @@ class Patterns:
     Args:
         count: Give this many if there can be, and never more.
         significance: In standard errors. By default it follows the number of rows.
-        tentative: Keep the patterns that would be significant if others were.
+        tentative: In few columns, also keep the patterns that only reach the further bar.
 
     Attributes:
         labels: The pattern of each given row, or −1 for a stray one.
@@ -62,7 +63,7 @@ class Patterns:
         self.bars = merging.bars_for(len(sample.rows), self._measure.many)
         if significance is not None:
             self.bars = merging.Bars(significance, significance)
-        self._tried = self.bars._replace(first=self.bars.further) if tentative else self.bars
+        self._tentative = tentative and not self._measure.many
         self._describe(*self._cut(count), rows)
         if sample.of_row is None:
             self.labels = self.classify(rows)
@@ -78,18 +79,33 @@ class Patterns:
             self._graph = Graph(self._index, weight)
             self._near = self._graph.near
 
+    def _parted(self, graph: Graph, count: int, bar: float) -> tuple[np.ndarray, np.ndarray]:
+        """As `merging.merged`, less the patterns that chance may have made."""
+        labels, between = found = merging.at_least(count, graph, bar)
+        if len(between) == 1 or self._tentative:
+            return found
+        if self._measure.many:
+            touching, sure = borne_out(labels, self._near, self._index.places)
+        else:
+            touching = between < np.inf
+            sure = np.where(touching, between, -np.inf).max(1) >= self.bars.first
+        fewer = merging.unless_sure(labels, between, touching, sure)
+        return fewer if len(fewer[1]) >= count else found
+
     def _cut(self, count: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each sample row's pattern, and the patterns' parents and barriers."""
         graph = self._graph
         if not graph:
             return np.zeros(len(self._places), np.int64), np.array([-1]), np.array([np.inf])
-        labels, between = merging.at_least(count or 1, graph, self._tried)
+        labels, between = self._parted(graph, count or 1, self.bars.further)
+        if len(between) == 1 and self._measure.many:  # its clumps may have hidden a real split
+            labels, between = self._parted(graph, 1, self.bars.further + _COARSER)
         density = np.exp(graph.smooth_depth) + 1e-300
         depth = np.bincount(labels, density * graph.smooth_depth) / np.bincount(labels, density)
         order = np.argsort(-depth, kind="stable")
         labels = order.argsort()[labels]
         means = np.column_stack([np.bincount(labels, each) for each in graph.anchors.T])
-        means /= np.bincount(labels)[:, None]
+        means = means / np.bincount(labels)[:, None]
         parent, barrier = merging.hierarchy(
             *merging.spanning_tree(between[np.ix_(order, order)], means)
         )

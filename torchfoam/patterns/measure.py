@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
+from ..scale.units import FEW_COLUMNS
 from .neighbours import Index
-from .sample import FEW_COLUMNS, WIDE, Periodic, Sample
+from .sample import WIDE, Periodic, Sample
 
 _FARTHEST = 1e9  # units; a wilder value is put here
 # With few columns, they are stretched until the neighbourhoods of some rows are round.
-_ROUNDS = 3
+_ROUNDS, _ROUND_ENOUGH = 8, 1.2  # at most; and the ratio of variances at which they stop
 _TRIED = 800  # rows
 _AROUND = 10  # neighbours
 _FLATTEST = 0.05  # of the mean variance; no round stretches a direction more than this one
@@ -107,5 +108,7 @@ def _rounding_axes(z: np.ndarray, sheared: bool) -> np.ndarray:
         scatter = ways.T @ ways + _PRIOR / dim * np.eye(dim)
         scatter *= dim / scatter.trace()
         variance, directions = np.linalg.eigh(scatter if sheared else np.diag(scatter.diagonal()))
+        if variance[-1] < _ROUND_ENOUGH * variance[0]:
+            break
         axes = axes @ (directions / np.sqrt(np.maximum(variance, _FLATTEST))) @ directions.T
     return axes

@@ -22,15 +22,16 @@ class Bars(NamedTuple):
     further: float  #: once that is known, when more of them are likely
 
 
-BARS = Bars(1.9, 1.25)  #: at 1,000 rows
-CHANCES = 0.6  #: their rise per e-fold of rows
-CLUMPING = Bars(3.0, 2.0)  #: by how much an embedding overstates barriers
+_RISING, _CHANCES = 1.18, 0.63  # a bar at 1,000 rows, and its rise per e-fold of them
+_LEVEL = 1.95  # the first bar is never below this, and the further one never above
+_CLUMPING = 2.3  # by how much an embedding overstates barriers
 
 
 def bars_for(rows: int, embedded: bool) -> Bars:
-    further = BARS.further + CHANCES * math.log(rows / 1000)
-    first = max(BARS.first, further)
-    return Bars(first + CLUMPING.first * embedded, further + CLUMPING.further * embedded)
+    rising = _RISING + _CHANCES * math.log(rows / 1000)
+    if embedded:
+        return Bars(rising + _CLUMPING, rising + _CLUMPING)
+    return Bars(max(rising, _LEVEL), min(rising, _LEVEL))
 
 
 def merged(graph: Graph, significance: float) -> tuple[np.ndarray, np.ndarray]:
@@ -69,19 +70,24 @@ def merged(graph: Graph, significance: float) -> tuple[np.ndarray, np.ndarray]:
     return numbers[names][graph.basin], between
 
 
-def at_least(count: int, graph: Graph, bars: Bars) -> tuple[np.ndarray, np.ndarray]:
+def at_least(count: int, graph: Graph, bar: float) -> tuple[np.ndarray, np.ndarray]:
     """`merged`, with the bar lowered until there are `count` patterns, if there can be."""
-    bar, step = bars.further, _SEARCH
+    step = _SEARCH
     while len((found := merged(graph, bar))[1]) < count and bar > -CLEAR:
         bar -= step
         step *= 1.5
-    labels, between = found
-    # Patterns that touch stay apart only if some barrier among them reaches the first bar.
-    island = connected_components(between < np.inf, directed=False)[1]
-    parted = np.bincount(island, ((between >= bars.first) & (between < np.inf)).any(1)) > 0
-    leader = np.where(parted[island], np.arange(len(island)), island.size + island)
+    return found
+
+
+def unless_sure(
+    labels: np.ndarray, between: np.ndarray, touching: np.ndarray, sure: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Patterns that hang together by `touching` become one, unless one of them is `sure`."""
+    island = connected_components(touching, directed=False)[1]
+    parted = np.bincount(island, sure) > 0
+    leader = np.where(parted[island], np.arange(len(island)), len(island) + island)
     _, kept, names = np.unique(leader, return_index=True, return_inverse=True)
-    return (names[labels], between[np.ix_(kept, kept)]) if len(kept) >= count else found
+    return names[labels], between[np.ix_(kept, kept)]
 
 
 def spanning_tree(between: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial import KDTree
 
-from .sample import FEW_COLUMNS
+from ..scale.units import FEW_COLUMNS
 
 _WORTH_THREADS = 2000  # queries
 _TILE = 1 << 21  # products made at once

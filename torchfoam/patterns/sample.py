@@ -5,11 +5,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..scale.rounding import CODE_LEVELS, rounding_steps
-from ..scale.units import column_units
+from ..scale.rounding import is_code, rounding_steps
+from ..scale.units import FEW_COLUMNS, column_units
 
 Periodic = Mapping[int, tuple[float, float]]
-FEW_COLUMNS = 8  #: up to here, distances between rows show their density
 WIDE = 64  #: columns, past which no single one matters much
 _MOST_NARROW, _MOST_WIDE = 20_000, 10_000  # rows kept, of few columns and of many
 _TYPICAL = 20  # distinct rows that it takes to tell how often a row usually comes
@@ -113,12 +112,12 @@ def _rounding(distinct: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.
     dim = distinct.shape[1]
     if dim > WIDE:
         return np.zeros((1, dim)), np.zeros(dim, bool)
-    levels = 1 + (np.diff(np.sort(distinct.T)) > 0).sum(1)
+    code = np.array([is_code(column) for column in distinct.T])
     if dim > FEW_COLUMNS:
-        return np.zeros((1, dim)), levels <= CODE_LEVELS
+        return np.zeros((1, dim)), code
     copies = _copies(weight, rounded=True)
     steps = np.column_stack([rounding_steps(column.repeat(copies)) for column in distinct.T])
-    return steps[copies.cumsum() - 1], levels <= CODE_LEVELS
+    return steps[copies.cumsum() - 1], code
 
 
 def _copies(weight: np.ndarray, rounded: bool) -> np.ndarray:

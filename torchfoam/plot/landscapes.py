@@ -109,15 +109,25 @@ def draw_landscape(
     return ax
 
 
-def memory(rows: np.ndarray, labels: np.ndarray, ax: Axes, names: Sequence[str] | None) -> Axes:
-    """Rows by their labels: as they are in one or two columns, and otherwise on a map."""
+def memory(
+    rows: np.ndarray,
+    labels: np.ndarray,
+    ax: Axes,
+    *,
+    names: Sequence[str] | None = None,
+    found: Any = None,
+) -> Axes:
+    """Rows by their labels: as they are in one or two columns, and otherwise on a map.
+
+    `found` may be their `Patterns`, if those are at hand.
+    """
     if not len(rows):
         return _nothing(ax)
     if rows.shape[1] <= 2:
         return patterns(rows, labels, ax, names=names or ["x0", "x1"][: rows.shape[1]])
     from ..patterns import Patterns
 
-    some, places = Patterns(rows).map()
+    some, places = (found or Patterns(rows)).map()
     return patterns(places, labels[some], ax)
 
 
@@ -128,7 +138,7 @@ def _nothing(ax: Axes) -> Axes:
 
 def states(tracker: "Tracker", ax: Axes, *, names: Sequence[str] | None = None) -> Axes:
     """The rows that a tracker remembers, coloured and numbered by their states' ids."""
-    return memory(*tracker.remembered(), ax, names)
+    return memory(*tracker.remembered(), ax, names=names)
 
 
 def paths(foam: Foam, path: Any, ax: Axes, *, t: Any = None) -> Axes:

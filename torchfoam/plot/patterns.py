@@ -32,15 +32,16 @@ def patterns(places: Any, labels: Any, ax: Axes, *, names: Sequence[str] | None 
         ax.set_ylabel("rows")
         places = np.column_stack([places, np.zeros(len(places))])
     else:
-        ax.scatter(*places.T, s=np.clip(2e4 / len(places), 3, 25), c=colours, linewidths=0)
+        size = np.clip(2e4 / len(places), 3, 25)
+        ax.scatter(places[:, 0], places[:, 1], s=size, c=colours, linewidths=0)
         ax.set_ylim(low[1] - margin[1], high[1] + margin[1])
     ax.set_xlim(low[0] - margin[0], high[0] + margin[0])
     for label in shown[:MOST_NUMBERED]:
         members = places[labels == label]
-        middle = members[abs(members - np.median(members, 0)).sum(1).argmin()]
-        ax.text(*middle, str(label), ha="center", va="bottom", path_effects=HALO, weight="bold")
-    for name, label_axis in zip(names or (), (ax.set_xlabel, ax.set_ylabel), strict=False):
-        label_axis(name, parse_math=False)
+        x, y = members[abs(members - np.median(members, 0)).sum(1).argmin()]
+        ax.text(x, y, str(label), ha="center", va="bottom", path_effects=HALO, weight="bold")
+    for name, axis in zip(names or (), (ax.xaxis, ax.yaxis), strict=False):
+        axis.set_label_text(name, parse_math=False)
     if not names:
         ax.set(xticks=[], yticks=[], title="A map by all the columns: near rows lie near")
     return ax

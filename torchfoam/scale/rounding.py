@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-CODE_LEVELS = 3  #: a column with no more values than this is a flag or a code
+_FLAG, _CODE = 3, 12  # values, at most, in a flag; and in a code that has them about equally often
 _SAME_GAP = 0.05  # the relative difference within which two gaps are one step
 _TEETH = 5  # the fewest heaps of values that show a habit of rounding
 # A converter's steps, blurred by a little jitter.
@@ -16,10 +16,17 @@ _BELL = 3.0  # how many times the tallest heap outweighs the outermost ones
 _REGIMES = 2  # times that a column is cut at its widest gap, as each part may have its own step
 
 
+def is_code(column: np.ndarray) -> bool:
+    """Whether its few values, such as a flag's or a year's, would only cut patterns in slices."""
+    counts = np.unique_counts(column).counts
+    even = len(counts) <= _CODE and counts.min() > max(counts.mean() / 2, _CODE)
+    return bool(len(counts) <= _FLAG or even)
+
+
 def rounding_steps(column: np.ndarray) -> np.ndarray:
     """For each value, or 0. A step may hold for all values, for some, or before a little jitter."""
     values, counts = np.unique(column, return_counts=True)
-    if len(values) <= CODE_LEVELS:
+    if len(values) <= _FLAG:
         return np.zeros(len(column))
     tied = 2 * len(values) <= len(column)
     exact = _common_gap(values, np.minimum(counts[1:], counts[:-1])) if tied else 0.0

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+FEW_COLUMNS = 8  #: up to here, the distances between rows show their density
 _GAPS = 32  # between the quantiles of a column
 _WIDEST_GAP = 10.0  # times the usual; a wider one lies between groups
 _GAUSSIAN = 3.5  # standard deviations that a Gaussian's gaps come to

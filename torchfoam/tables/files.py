@@ -49,7 +49,7 @@ def _of(typed: dict[str, np.ndarray], decimal: str | None) -> _Read:
     if not size or size * len(typed) > MOST_CELLS:
         raise ValueError(f"it has over {MOST_CELLS:,} cells" if size else "it holds no rows")
     reader = Reader("\t", list(typed), decimal)
-    texts = [
+    texts: list[list[str]] = [
         [] if each.dtype.kind in "fiu" else each.astype(str).tolist() for each in typed.values()
     ]
     reader.survey(texts)

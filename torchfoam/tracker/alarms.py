@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,13 @@ class Cause(NamedTuple):
     expected: float | None  #: the value in the most similar stretch of the past
 
 
+@cache
+def _loop() -> Any:
+    from .contexts import follow
+
+    return follow
+
+
 class Alarms:
     """It follows the `columns` given, and one more: how far each row is past being novel."""
 
@@ -52,16 +60,14 @@ class Alarms:
         self._last = -_QUIET  # the latest row that was far out
         self._record = 0.0, 0  # a distance, and its row
 
-    def raised(self, rows: np.ndarray, surprise: np.ndarray, first: int) -> list[Cause]:
+    def raised(self, rows: np.ndarray, surprise: np.ndarray | float, first: int) -> list[Cause]:
         """By rows that are numbered from `first`."""
-        from .contexts import follow
-
         x = np.empty((len(rows), len(self._sizes)))
         x[:, : len(self._columns)] = rows[:, self._columns.start : self._columns.stop]
         if self._whole:
             x[:, -1] = surprise
         found, start = np.empty((*x.shape, 3)), self._rows
-        greatest = follow(x, start, self._present, self._memory, self._sizes, found)
+        greatest = _loop()(x, start, self._present, self._memory, self._sizes, found)
         self._rows += len(rows)
         bar = _FAR * (1 + _MORE_COLUMNS * math.log(x.shape[1])) / self.sensitivity
         causes: list[Cause] = []

@@ -32,7 +32,7 @@ class Calibration:
         """0 for a familiar row. For a novel one, from 1 up with its distance."""
         novel = heights < self.threshold
         if not novel.any():
-            return np.zeros(len(heights))
+            return novel
         unit = _SURPRISE * (1 + self.doubtful - self.threshold)
         beyond = np.where(novel, self.threshold - heights, 0) / max(unit, _SURPRISE)
         return novel + np.minimum(np.log1p(beyond), _MOST_SURPRISING)

@@ -23,7 +23,7 @@ def migrated(state: Mapping[str, Any], foam: Foam) -> dict[str, Any]:
     states, snapshot = States(foam.dim), Snapshot.of(judge)
     states.marks, states.issued = dict(marks), issued
     if marks:
-        rows = snapshot.typical_rows(min(_DRAWN, round(judge.effective_rows) + 1))
+        rows = judge.remembered(_DRAWN).numpy()
         basins = judge.landscape().minimum_of(torch.from_numpy(rows))
         home = ids.cpu().numpy()[basins.clamp_max(len(ids) - 1).numpy()]
         places = np.array([*marks.values()]).repeat(_AT_MARK, 0)

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from .. import archive
-from ..admission import Admission, hull, near
+from ..admission import Admission, hull, reach, within
 from ..checks import as_int
 from ..foam import Foam, GridFoam, PointFoam, Snapshot, unpack_foam
 from ..kernels import eager
+from ..scale.units import FEW_COLUMNS
 from ..tensors import Amount, per_row
 from . import format1, proposals
 from .alarms import Alarms, Cause
@@ -115,87 +116,82 @@ class Tracker(nn.Module):
 
         A wild reading, even an infinite one, is novel and does no harm. NaN is an error.
         """
-        foam = self._modules["foam"]
-        assert isinstance(foam, Foam)
+        foam: Foam = self._modules["foam"]  # type: ignore[assignment]
         given, shape = foam.space.rows(x)
         rows = given.numpy(force=True).astype(np.float64)
-        largest = np.abs(rows).max(1)
-        if math.isnan(largest.max(initial=0)):
-            raise ValueError(f"x must not be NaN, but row {np.isnan(largest).argmax()} is")
+        largest = _largest(rows, axis=None, initial=0)
+        if math.isnan(largest):
+            raise ValueError(f"x must not be NaN, but row {np.isnan(rows).any(1).argmax()} is")
         dt, gap = per_row(dt, "dt", shape, _CPU), per_row(gap, "gap", shape, _CPU)
-        answers, events, causes, at = [], [], [], 0
-        while True:
-            if self._interval.due:
-                events += self._refresh()
-            if answers and at == len(rows):
-                break
-            first = self.rows
-            answers.append(self._judge(rows[at:], largest[at:]))
-            part = slice(at, at + self.rows - first)
-            causes += self._learn(foam, answers[-1], first, _some(dt, part), _some(gap, part))
+        events = self._refresh() if self._interval.due else []
+        parts: list[_Answers] = []
+        causes, first, at = [], self.rows, 0
+        while at < len(rows):
+            parts.append(self._judge(foam, rows[at:], largest))
+            part = slice(at, self.rows - first)
+            causes += self._learn(foam, parts[-1], first + at, _some(dt, part), _some(gap, part))
+            events += self._refresh() if self._interval.due else []
             at = part.stop
-        state, novel, familiarity = (
-            each[0] if len(each) == 1 else np.concatenate(each)
-            for each in zip(*(answer[1:4] for answer in answers), strict=True)
-        )
+        answers = _Answers.joined(parts)
         alarm = np.zeros(len(rows), bool)
         for cause in causes:
-            alarm[cause.row - self.rows] = True
-        found = [
-            torch.from_numpy(each.reshape(shape)) for each in (state, novel, familiarity, alarm)
-        ]
-        found = found if given.is_cpu else [each.to(given.device) for each in found]
+            alarm[cause.row - first] = True
+        found = [*map(torch.from_numpy, (answers.state, answers.novel, answers.familiarity, alarm))]
+        if len(shape) != 1 or not given.is_cpu:
+            found = [each.view(shape).to(given.device) for each in found]
         return Step(found[0], found[1], events, found[2], found[3], causes)
 
-    def _judge(self, rows: np.ndarray, largest: np.ndarray) -> "_Answers":
-        """As many of the rows as come before the next refresh."""
+    def _judge(self, foam: Foam, rows: np.ndarray, largest: float) -> "_Answers":
+        """As many of the rows as come before the next refresh. None is over `largest` in size."""
         interval, snapshot, calibration = self._interval, self._snapshot, self._calibration
-        parts = []
         assert snapshot
-        for start in range(0, max(len(rows), 1), _AHEAD):
-            part = slice(start, start + min(_AHEAD, interval.length - interval.rows))
-            usable = largest[part] <= snapshot.space.farthest
-            tame = rows[part] if usable.all() else np.where(usable[:, None], rows[part], 0)
-            held = usable & near(self.foam, self._box, tame) if self._admission else usable  # type: ignore[arg-type]
-            if snapshot.empty or not len(tame):
-                height = np.full(len(tame), -math.inf)
-            else:
-                height = np.where(usable, snapshot.log_height(tame), -math.inf)
-            home = np.where(held, self._homes.of(tame), -1)
-            novel = (height < calibration.threshold) | ~held
+        parts, start = [], 0
+        while start < len(rows) and not interval.due:
+            tame = part = rows[start : start + min(_AHEAD, interval.length - interval.rows)]
+            usable = held = None
+            if largest > snapshot.space.farthest:
+                usable = held = _largest(part, axis=1) <= snapshot.space.farthest
+                tame = np.where(usable[:, None], part, 0)
+            if isinstance(foam, GridFoam) and not (close := within(self._reach, tame)).all():
+                held = close if usable is None else close & usable
+            height = np.full(len(part), -math.inf) if snapshot.empty else snapshot.log_height(tame)
+            if usable is not None:
+                height[~usable] = -math.inf
+            familiarity = height + snapshot.space.log_peak
+            home, novel = self._homes.of(tame), height < calibration.threshold
+            if held is not None:
+                home[~held], novel[~held], height[~held] = -1, True, math.nan
             state = np.where(novel, -1, home)
-            taken = interval.until_refresh(state, height < calibration.doubtful, self.false_alarm)
-            found = rows[part], state, novel, height + snapshot.space.log_peak, home, usable
-            found += (np.where(held, height, math.nan),)
-            parts.append(found if taken == len(state) else [each[:taken] for each in found])
-            if interval.due:
-                break
-        if len(parts) == 1:
-            return _Answers(*parts[0])
-        return _Answers(*map(np.concatenate, zip(*parts, strict=True)))
+            # In many columns a new state's rows are seldom novel, though most are doubtful.
+            doubtful = height < calibration.doubtful if rows.shape[1] > FEW_COLUMNS else novel
+            taken = interval.until_refresh(state, doubtful, self.false_alarm)
+            found = _Answers(part, state, novel, familiarity, home, height)
+            parts.append(found if taken == len(part) else _Answers(*(x[:taken] for x in found)))
+            start += taken
+        return _Answers.joined(parts)
 
     def _learn(
         self, foam: Foam, answers: "_Answers", first: int, dt: Amount, gap: Amount
     ) -> list[Cause]:
-        rows, learned, span = answers.rows, answers.usable, dt + gap
+        rows, span, k = answers.rows, dt + gap, foam.forgetting
         if isinstance(span, float):
-            time = np.arange(1, len(rows) + 1) * span
+            age = np.arange(1, len(rows) + 1) * (k * span) + k * foam.time
         else:
-            time = span.numpy().cumsum()
-        age = (time + foam.time) * foam.forgetting
-        if self._admission and isinstance(foam, GridFoam):
-            if self._box is None or math.isnan(answers.height.max(initial=0)):
-                values = rows.clip(-1e300, 1e300)
-                learned = learned & self._admission.admit(foam, self._box, values, first)
-            else:
-                self._admission.turned_away = 0
-        if learned.all():
+            age = (span.numpy().cumsum() + foam.time) * k
+        lowest = np.minimum.reduce(answers.height)
+        if math.isfinite(lowest):
             foam.learn(rows, dt=dt, gap=gap)
+            if self._admission:
+                self._admission.turned_away = 0
         else:
+            learned = _largest(rows, axis=1) <= foam.space.farthest
+            if self._admission and isinstance(foam, GridFoam):
+                learned &= self._admission.admit(foam, self._box, rows.clip(-1e300, 1e300), first)
             foam.learn(np.where(learned[:, None], rows, 0), dt=dt, gap=gap, weight=learned)
             age[~learned] = math.nan
         self._interval.note(Judged(rows, answers.height, answers.home, answers.novel.copy(), age))
-        surprise = self._calibration.surprise(answers.height) if foam.dim > 1 else answers.height
+        familiar = lowest >= self._calibration.threshold
+        surprise = 0.0 if familiar else self._calibration.surprise(answers.height)
         return self._alarms.raised(rows, surprise, first)
 
     def _refresh(self) -> list[Event]:
@@ -242,7 +238,7 @@ class Tracker(nn.Module):
 
     def _adopt(self, snapshot: Snapshot, age: float) -> None:
         """Begin with a foam that has learned already, by rows like those that it learned."""
-        rows = snapshot.typical_rows(min(round(self.foam.effective_rows), _LONGEST))
+        rows = self.foam.remembered(_LONGEST).cpu().numpy()
         size = len(rows)
         sample = Judged(
             rows, np.zeros(size), np.full(size, -1), np.zeros(size, bool), np.full(size, age)
@@ -257,6 +253,8 @@ class Tracker(nn.Module):
         rows = self._states.sample.rows
         self._homes = Homes(self._states, self._snapshot)
         self._box = hull(None, rows) if self._admission and len(rows) else None
+        if isinstance(self.foam, GridFoam):
+            self._reach = reach(self.foam, self._box)
 
     # Saving
 
@@ -323,8 +321,19 @@ class _Answers(NamedTuple):
     novel: np.ndarray
     familiarity: np.ndarray
     home: np.ndarray
-    usable: np.ndarray
     height: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: list["_Answers"]) -> "_Answers":
+        if len(parts) == 1:
+            return parts[0]
+        if not parts:
+            return cls(*(np.zeros(0, each) for each in "dl?dld"))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _largest(rows: np.ndarray, **options: Any) -> Any:
+    return np.maximum.reduce(np.abs(rows), **options)
 
 
 def _some(amount: Amount, part: slice) -> Amount:

@@ -8,7 +8,7 @@ import torch
 
 from ..draws import GOLDEN
 from ..foam import Snapshot
-from ..patterns.sample import FEW_COLUMNS
+from ..scale.units import FEW_COLUMNS
 from .interval import Judged
 from .proposals import Proposal
 
@@ -113,8 +113,8 @@ class States:
                 events.append(Event("faded", state, None, row, self.marks[state]))
             elif (heir := ids.setdefault(int(votes.argmax()), state)) != state:
                 remnant = len(found[state]) < min(_SETTLED, _RARE * len(found[heir]))
-                ending = ("faded", state, None) if remnant else ("merged", state, heir)
-                events.append(Event(*ending, row, self.marks[state]))
+                kind, other = ("faded", None) if remnant else ("merged", heir)
+                events.append(Event(kind, state, other, row, self.marks[state]))
         return events, ids
 
     def _origin(self, members: np.ndarray, living: set[int]) -> int | None:

@@ -14,7 +14,7 @@ from ...tables.layout import SNIFFED
 from ...tables.lines import Lines
 from ...tables.reader import Reader, Rows
 from ...tracker import Cause, Event, Tracker
-from ..terminal import say
+from ..terminal import say, working
 from .bookmark import Bookmark, keys_of
 from .pace import Pace
 from .settings import Settings
@@ -142,7 +142,8 @@ class Watcher:
         for remark in remarks:
             say(remark)
         say(f"Watching {listed(self.columns())}, with a half-life of {half_life:g} {unit}.")
-        return self._track(rows, np.flatnonzero(good), lines, False).events
+        with working("Learning the warm-up"):
+            return self._track(rows, np.flatnonzero(good), lines, False).events
 
     def finish(self) -> None:
         """At the end of the input, say what kept the warm-up from ending, if anything did."""
