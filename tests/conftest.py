@@ -7,6 +7,7 @@ import torch
 from helpers import ROOT
 
 from torchfoam import GridFoam, PointFoam
+from torchfoam.cli import main
 
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 
@@ -46,3 +47,18 @@ def data():
     if not folder.is_dir():
         pytest.skip("the public recordings and point sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """A command, in an empty folder. It gives what was printed, and what was said."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, fails=False):
+        status, (out, err) = main(line.split()), capsys.readouterr()
+        assert bool(status) == fails, err
+        if fails:
+            assert (out, len(err.splitlines())) == ("", 1)
+        return (err if fails else out), err
+
+    return run

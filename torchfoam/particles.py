@@ -1,6 +1,5 @@
 """Eq. 1 in time: particles in a potential, which may be learning as they move."""
 
-import copy
 import math
 from collections.abc import Callable
 from itertools import pairwise
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from .checks import non_negative
 from .draws import random
-from .foam import Foam, GridFoam
+from .foam import Foam, GridFoam, unpack_foam
 from .tensors import as_float_tensor
 
 Field = Callable[[Tensor], Tensor]
@@ -46,7 +45,9 @@ def flow(
     times, noise = _times(t), non_negative(noise, "noise")
     if isinstance(potential, Foam) and _quicker_on_host(potential, x):
         start = as_float_tensor(x, "x").cpu()
-        path = flow(copy.deepcopy(potential).cpu(), start, times, noise=noise, generator=generator)
+        path = flow(
+            unpack_foam(potential.pack(), "cpu"), start, times, noise=noise, generator=generator
+        )
         return path.to(potential.device)
     force: Field
     if isinstance(potential, Foam):

@@ -44,9 +44,9 @@ class Snapshot:
     def empty(self) -> bool:
         return not self._storage.total
 
-    def log_height(self, rows: np.ndarray) -> np.ndarray:
-        """`Foam.familiarity` of usable float64 rows, less that of one dent's peak."""
-        return self._storage.log_height(torch.from_numpy(rows)).numpy()
+    def familiarity(self, rows: np.ndarray) -> np.ndarray:
+        """`Foam.familiarity` of usable float64 rows."""
+        return self._storage.log_height(torch.from_numpy(rows)).numpy() + self.space.log_peak
 
     def embed(self, rows: np.ndarray) -> np.ndarray:
         """As `Space.embed`."""

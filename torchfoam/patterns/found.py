@@ -104,8 +104,8 @@ class Patterns:
         depth = np.bincount(labels, density * graph.smooth_depth) / np.bincount(labels, density)
         order = np.argsort(-depth, kind="stable")
         labels = order.argsort()[labels]
-        means = np.column_stack([np.bincount(labels, each) for each in graph.anchors.T])
-        means = means / np.bincount(labels)[:, None]
+        sizes = np.bincount(labels)
+        means = np.column_stack([np.bincount(labels, each) / sizes for each in graph.anchors.T])
         parent, barrier = merging.hierarchy(
             *merging.spanning_tree(between[np.ix_(order, order)], means)
         )

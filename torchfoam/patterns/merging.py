@@ -22,7 +22,7 @@ class Bars(NamedTuple):
     further: float  #: once that is known, when more of them are likely
 
 
-_RISING, _CHANCES = 1.18, 0.63  # a bar at 1,000 rows, and its rise per e-fold of them
+_RISING, _CHANCES = 1.15, 0.78  # a bar at 1,000 rows, and its rise per e-fold of them
 _LEVEL = 1.95  # the first bar is never below this, and the further one never above
 _CLUMPING = 2.3  # by how much an embedding overstates barriers
 

@@ -69,7 +69,7 @@ class Sample(NamedTuple):
         step = steps.max(0)
         copies = _copies(weight, bool(((step > 0) | code).all()))
         source, rows = source.repeat(copies), distinct.repeat(copies, 0)
-        random = np.random.default_rng(0)
+        random = np.random.default_rng(len(rows))
         if step.any():
             rows += steps.repeat(copies, 0) * random.uniform(-0.5, 0.5, rows.shape)
         unit = column_units(rows[:: 1 + len(rows) // _MEASURED])

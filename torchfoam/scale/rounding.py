@@ -12,7 +12,7 @@ _FEWEST, _LOOKED_AT = 20, 200  # values
 _HOLE = 0.05  # of the range of the middle values; heaps leave such gaps between them
 _STEPS = np.geomspace(1 / 14, 1 / 2.2, 90)  # that are tried, in that range
 _IN_PHASE = 0.65  # the least mean cosine of the values' places within the step
-_BELL = 3.0  # how many times the tallest heap outweighs the outermost ones
+_BELL = 2.2  # how many times the tallest heap outweighs the outermost ones
 _REGIMES = 2  # times that a column is cut at its widest gap, as each part may have its own step
 
 
@@ -79,7 +79,7 @@ def _comb_step(ordered: np.ndarray, span: float) -> float:
         mass = np.pad(np.bincount(tooth - tooth[0]), 1)
         empty = np.flatnonzero(mass == 0)
         run = mass[empty[empty < mass.argmax()][-1] + 1 : empty[empty > mass.argmax()][0]]
-        bell = len(run) >= _TEETH and run.max() > _BELL * max(run[0], run[-1])
+        bell = len(run) >= _TEETH and run.max() > _BELL * (run[0] + run[-1]) / 2
         if bell and 3 * run.max() < 2 * run.sum() and 5 * run.sum() > 4 * len(places):
             return float(_STEPS[at] * span)
     return 0.0

@@ -6,14 +6,14 @@ import numpy as np
 
 _FEWEST = 10  # rows, before any is novel
 _WINDOW, _EXPECTED = 1000, 25  # the fewest rows kept, and the fewest novel ones expected among them
-_TAIL = 0.005  # of the rows; if no more lie apart from every state, they are its tail
+_TAIL = 0.008  # of the rows; if no more lie apart from every state, they are its tail
 _MOST_FAULTS = 0.04  # of the rows; if more lie apart from every state, the rest are ordinary
 _SURPRISE, _MOST_SURPRISING = 4.0, 3.0  # its unit, in the threshold's depth below `doubtful`; a cap
-_WILD, _WILD_SPREADS = 50.0, 30.0  # log height, and spreads of it, below the lowest tenth
+_WILD, _WILD_SPREADS = 50.0, 30.0  # familiarity, and spreads of it, below the lowest tenth
 
 
 class Calibration:
-    """Split conformal: the threshold is a quantile of the log heights that recent rows were given.
+    """Split conformal: the threshold is a quantile of the familiarity of recent rows.
 
     Each row was judged before it was learned, so the next one is exchangeable with them. Faults set
     no standard: those are wild readings, and rows that lie apart from every state.
@@ -23,30 +23,30 @@ class Calibration:
         if not 1e-5 <= false_alarm <= 0.5:
             raise ValueError(f"false_alarm must be from 1e-5 to 0.5, got {false_alarm}")
         self.false_alarm = float(false_alarm)
-        self.heights = np.zeros(0)  #: of the latest rows; NaN for those that could not be judged
+        self.levels = np.zeros(0)  #: of the latest rows; NaN for those that could not be judged
         self.apart = np.zeros(0, bool)
         self.threshold = -math.inf
-        self.doubtful = -math.inf  #: the log height that a tenth of the rows fall under
+        self.doubtful = -math.inf  #: the familiarity that a tenth of the rows fall under
 
-    def surprise(self, heights: np.ndarray) -> np.ndarray:
+    def surprise(self, levels: np.ndarray) -> np.ndarray:
         """0 for a familiar row. For a novel one, from 1 up with its distance."""
-        novel = heights < self.threshold
+        novel = levels < self.threshold
         if not novel.any():
             return novel
         unit = _SURPRISE * (1 + self.doubtful - self.threshold)
-        beyond = np.where(novel, self.threshold - heights, 0) / max(unit, _SURPRISE)
+        beyond = np.where(novel, self.threshold - levels, 0) / max(unit, _SURPRISE)
         return novel + np.minimum(np.log1p(beyond), _MOST_SURPRISING)
 
-    def update(self, heights: np.ndarray, apart: np.ndarray, seen: int) -> None:
+    def update(self, levels: np.ndarray, apart: np.ndarray, seen: int) -> None:
         """Take in the latest rows, of `seen` in all."""
         # The first rows were judged by a foam that knew little, so they go sooner.
         size = min(max(_WINDOW, round(_EXPECTED / self.false_alarm)), seen - seen // 4)
-        self.heights = np.concatenate([self.heights, heights])[-size:]
+        self.levels = np.concatenate([self.levels, levels])[-size:]
         self.apart = np.concatenate([self.apart, apart])[-size:]
-        judged = np.isfinite(self.heights)
-        faults = np.sort(self.heights[judged & self.apart])
+        judged = np.isfinite(self.levels)
+        faults = np.sort(self.levels[judged & self.apart])
         excused = int(_MOST_FAULTS * judged.sum()) * (len(faults) > _TAIL * judged.sum())
-        ordinary = self.heights[judged & ~self.apart], faults[excused:]
+        ordinary = self.levels[judged & ~self.apart], faults[excused:]
         known = np.sort(np.concatenate(ordinary))
         if len(known) < _FEWEST:
             return

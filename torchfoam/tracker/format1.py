@@ -15,11 +15,12 @@ _DRAWN, _AT_MARK = 1000, 8  # rows in all, and at least for each state
 
 def migrated(state: Mapping[str, Any], foam: Foam) -> dict[str, Any]:
     """Format 1 kept an id for each minimum, and no rows. Rows like those learned now carry them."""
-    last, (heights, threshold), (marks, issued, ids) = (
+    last, (levels, threshold), (marks, issued, ids) = (
         state[key] for key in ("round", "calibration", "states")
     )
-    heights = torch.cat([heights, last["levels"]]).cpu()
     judge = unpack_foam(last["judge"], "cpu") if last["judge"] else foam
+    levels = torch.cat([levels, last["levels"]]).cpu() + judge.space.log_peak
+    threshold += judge.space.log_peak
     states, snapshot = States(foam.dim), Snapshot.of(judge)
     states.marks, states.issued = dict(marks), issued
     if marks:
@@ -37,7 +38,7 @@ def migrated(state: Mapping[str, Any], foam: Foam) -> dict[str, Any]:
         "snapshot": snapshot.pack(),
         "interval": interval.pack(),
         "reviewed": last["start"],
-        "calibration": (heights, torch.zeros_like(heights, dtype=torch.bool), *[threshold] * 2),
+        "calibration": (levels, torch.zeros_like(levels, dtype=torch.bool), *[threshold] * 2),
         "states": states.pack(),
         "alarms": None,
         "admission": state["gate"],

@@ -15,7 +15,7 @@ class Judged(NamedTuple):
     """Rows as they were judged."""
 
     rows: np.ndarray
-    height: np.ndarray  #: the log height; NaN for a row that could not be judged
+    level: np.ndarray  #: its familiarity; NaN for a row that could not be judged
     home: np.ndarray  #: the state within whose reach it lay, or −1
     novel: np.ndarray
     age: np.ndarray  #: `k · time` at its end; NaN for a row that was not learned
@@ -32,12 +32,12 @@ class Judged(NamedTuple):
         return Judged(*(each[which] for each in self))
 
     def pack(self) -> dict[str, Any]:
-        keys = "rows", "height", "home", "novel", "age"
+        keys = "rows", "level", "home", "novel", "age"
         return {key: torch.tensor(each, device="cpu") for key, each in zip(keys, self, strict=True)}
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any]) -> "Judged":
-        keys = "rows", "height", "home", "novel", "age"
+        keys = "rows", "level", "home", "novel", "age"
         return cls(*(packed[key].cpu().numpy().copy() for key in keys))
 
 

@@ -104,7 +104,7 @@ class Tracker(nn.Module):
     @property
     def threshold(self) -> float:
         """The familiarity below which a row is novel."""
-        return self._calibration.threshold + (self._snapshot or self.foam).space.log_peak
+        return self._calibration.threshold
 
     def remembered(self) -> tuple[np.ndarray, np.ndarray]:
         """A sample of the rows that it remembers, and the state of each."""
@@ -154,18 +154,18 @@ class Tracker(nn.Module):
                 tame = np.where(usable[:, None], part, 0)
             if isinstance(foam, GridFoam) and not (close := within(self._reach, tame)).all():
                 held = close if usable is None else close & usable
-            height = np.full(len(part), -math.inf) if snapshot.empty else snapshot.log_height(tame)
+            level = np.full(len(part), -math.inf) if snapshot.empty else snapshot.familiarity(tame)
             if usable is not None:
-                height[~usable] = -math.inf
-            familiarity = height + snapshot.space.log_peak
-            home, novel = self._homes.of(tame), height < calibration.threshold
+                level[~usable] = -math.inf
+            familiarity = level.copy()
+            home, novel = self._homes.of(tame), level < calibration.threshold
             if held is not None:
-                home[~held], novel[~held], height[~held] = -1, True, math.nan
+                home[~held], novel[~held], level[~held] = -1, True, math.nan
             state = np.where(novel, -1, home)
             # In many columns a new state's rows are seldom novel, though most are doubtful.
-            doubtful = height < calibration.doubtful if rows.shape[1] > FEW_COLUMNS else novel
+            doubtful = level < calibration.doubtful if rows.shape[1] > FEW_COLUMNS else novel
             taken = interval.until_refresh(state, doubtful, self.false_alarm)
-            found = _Answers(part, state, novel, familiarity, home, height)
+            found = _Answers(part, state, novel, familiarity, home, level)
             parts.append(found if taken == len(part) else _Answers(*(x[:taken] for x in found)))
             start += taken
         return _Answers.joined(parts)
@@ -178,7 +178,7 @@ class Tracker(nn.Module):
             age = np.arange(1, len(rows) + 1) * (k * span) + k * foam.time
         else:
             age = (span.numpy().cumsum() + foam.time) * k
-        lowest = np.minimum.reduce(answers.height)
+        lowest = np.minimum.reduce(answers.level)
         if math.isfinite(lowest):
             foam.learn(rows, dt=dt, gap=gap)
             if self._admission:
@@ -189,9 +189,9 @@ class Tracker(nn.Module):
                 learned &= self._admission.admit(foam, self._box, rows.clip(-1e300, 1e300), first)
             foam.learn(np.where(learned[:, None], rows, 0), dt=dt, gap=gap, weight=learned)
             age[~learned] = math.nan
-        self._interval.note(Judged(rows, answers.height, answers.home, answers.novel.copy(), age))
+        self._interval.note(Judged(rows, answers.level, answers.home, answers.novel.copy(), age))
         familiar = lowest >= self._calibration.threshold
-        surprise = 0.0 if familiar else self._calibration.surprise(answers.height)
+        surprise = 0.0 if familiar else self._calibration.surprise(answers.level)
         return self._alarms.raised(rows, surprise, first)
 
     def _refresh(self) -> list[Event]:
@@ -207,9 +207,8 @@ class Tracker(nn.Module):
         age = foam.forgetting * foam.time
         if not rows and foam.effective_rows > _SHORTEST and foam.mass > foam.outside:
             self._adopt(snapshot, age)
-        self._calibration.update(
-            judged.height, (judged.home < 0) & bool(states.marks), max(rows, 1)
-        )
+        apart = (judged.home < 0) & (judged.novel | (foam.dim <= FEW_COLUMNS)) & bool(states.marks)
+        self._calibration.update(judged.level, apart, max(rows, 1))
         states.take(judged, last.start, age)
         row = max(rows - 1, 0)
         events = states.fade(row)
@@ -244,8 +243,8 @@ class Tracker(nn.Module):
             rows, np.zeros(size), np.full(size, -1), np.zeros(size, bool), np.full(size, age)
         )
         self._states.take(sample, -size, age)
-        heights = snapshot.log_height(snapshot.draws(round(2 / self.false_alarm) + 1000))
-        self._calibration.threshold = float(np.quantile(heights, self.false_alarm / 2))
+        levels = snapshot.familiarity(snapshot.draws(round(2 / self.false_alarm) + 1000))
+        self._calibration.threshold = float(np.quantile(levels, self.false_alarm / 2))
 
     def _prepare(self) -> None:
         """What follows from the snapshot and the states."""
@@ -261,7 +260,7 @@ class Tracker(nn.Module):
     def get_extra_state(self) -> dict[str, Any]:
         calibration, admission = self._calibration, self._admission
         arrays = (
-            torch.tensor(each, device="cpu") for each in (calibration.heights, calibration.apart)
+            torch.tensor(each, device="cpu") for each in (calibration.levels, calibration.apart)
         )
         return {
             "snapshot": self._snapshot and self._snapshot.pack(),
@@ -276,10 +275,10 @@ class Tracker(nn.Module):
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
         if "round" in state:
             state = format1.migrated(state, self.foam)
-        heights, apart, self._calibration.threshold, self._calibration.doubtful = state[
+        levels, apart, self._calibration.threshold, self._calibration.doubtful = state[
             "calibration"
         ]
-        self._calibration.heights = heights.cpu().numpy().copy()
+        self._calibration.levels = levels.cpu().numpy().copy()
         self._calibration.apart = apart.cpu().numpy().copy()
         self._interval = Interval.unpack(state["interval"])
         self._reviewed = state["reviewed"]
@@ -321,7 +320,7 @@ class _Answers(NamedTuple):
     novel: np.ndarray
     familiarity: np.ndarray
     home: np.ndarray
-    height: np.ndarray
+    level: np.ndarray
 
     @classmethod
     def joined(cls, parts: list["_Answers"]) -> "_Answers":

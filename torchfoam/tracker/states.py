@@ -19,7 +19,7 @@ _OF_EACH = 48  # rows of every state
 _UNKNOWN, _LATELY = 32, 512  # rows with no state, among that many of the latest
 _FEWEST, _FEWEST_BORN = 4, 7  # rows that a state needs to live, and to be born
 _SETTLED = 36  # rows that a state needs for another to have split from it
-_REACH = 1.5  # times its radius, beyond a state's nearest row
+_REACH, _WIDE_REACH = 1.25, 1.5  # times its radius, beyond a state's nearest row; in many columns
 _BODY = 2.5  # times its radius; rows farther from its middle give it no reach
 _LEAST_RADIUS = 2.0  # bandwidths
 # Scattered faults are no state: beside the main one they are rare, wide and thin.
@@ -67,7 +67,7 @@ class States:
 
     def suspects(self, rows: int, doubtful: float) -> np.ndarray:
         """Which rows of the sample may be the first of a new state, after `rows` in all."""
-        odd = (self.sample.height < doubtful) | (self.sample.home < 0)
+        odd = (self.sample.level < doubtful) | (self.sample.home < 0)
         return odd & (self.numbers >= rows - _UNKNOWN)
 
     def set_aside(self, which: np.ndarray) -> None:
@@ -75,6 +75,8 @@ class States:
 
         A young state keeps its rows: all of them are still doubtful.
         """
+        if self.sample.rows.shape[1] <= FEW_COLUMNS:  # there a new state's rows stay out of reach
+            return
         others = np.bincount(self.sample.home[~which] + 1, minlength=self.issued + 1)
         self.sample.home[which & (2 * others[self.sample.home + 1] >= _OF_EACH)] = -1
 
@@ -147,21 +149,19 @@ class Homes:
 
     def __init__(self, states: States, snapshot: Snapshot) -> None:
         self._embed = snapshot.embed
-        self._home = home = states.sample.home
-        if not (home >= 0).any():
-            self._home = home[:0]
-            return
-        places = snapshot.embed(states.sample.rows)
-        self._middle = places[home >= 0].mean(0)
-        places -= self._middle
-        self._table = np.ascontiguousarray(places.T)
-        self._halves = np.square(places).sum(1) / 2
-        self._allowed = np.zeros(len(home))
+        home, places = states.sample.home, snapshot.embed(states.sample.rows)
+        allowed, kept = np.zeros(len(home)), np.full(len(home), (home >= 0).any())
+        reach = _REACH if places.shape[1] <= FEW_COLUMNS else _WIDE_REACH
         for state in np.unique(home[home >= 0]):
             own = places[home == state]
             radius = max(_radius(own), _LEAST_RADIUS)
-            body = np.square(own - own.mean(0)).sum(1) < (_BODY * radius) ** 2
-            self._allowed[home == state] = body * (_REACH * radius) ** 2
+            kept[home == state] = np.square(own - own.mean(0)).sum(1) < (_BODY * radius) ** 2
+            allowed[home == state] = (reach * radius) ** 2
+        self._home, self._allowed, places = home[kept], allowed[kept], places[kept]
+        if kept.any():
+            self._middle = places[self._home >= 0].mean(0)
+            self._table = np.ascontiguousarray((places - self._middle).T)
+            self._halves = np.square(self._table).sum(0) / 2
 
     def of(self, rows: np.ndarray) -> np.ndarray:
         if not len(self._home):

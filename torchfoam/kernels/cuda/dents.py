@@ -132,8 +132,10 @@ def descend_kernel(
     moves = (
         tl.load(free + row * DIM + axis, mask=axis < DIM, other=0) != 0 if MASKED else axis < DIM
     )
-    some = tl.load(bounds + row * room + tl.arange(0, _SHORTLIST), mask=room > 0, other=0)
-    least = tl.maximum(tl.max(some) - tl.load(window + row, mask=room > 0, other=0), _NONE)
+    place = tl.arange(0, _SHORTLIST)
+    some = tl.load(bounds + row * room + place, mask=place < room, other=0)
+    width = tl.load(window + row + 0 * place, mask=place < room, other=0)
+    least = tl.maximum(tl.max(some) - width, _NONE)
     length = tl.sum((some >= least).to(tl.int32))
     listed = length < room
     still = tl.zeros((1,), tl.int1)
