@@ -162,13 +162,13 @@ def test_few_rows_of_unequal_widths(rng):
 
 def test_skewed_and_correlated_columns(rng):
     found = []
-    for _ in range(20):
+    for _ in range(60):
         skewed = rng.lognormal(np.log([[10], [200], [5000]]).repeat(600, 0), 0.4, (1800, 2))
         shared = rng.normal(0, 10, 1000)
         slanted = np.c_[shared, shared + 3 * rng.integers(2, size=1000) + rng.normal(0, 0.3, 1000)]
         assert count_of(slanted) == 2
         found.append(count_of(skewed))
-    assert found.count(3) >= 19
+    assert found.count(3) >= 57
 
 
 @pytest.mark.parametrize("codes", [[0, 1], [2007, 2008, 2009], range(2015, 2021)])
@@ -256,3 +256,15 @@ def test_asking_for_more_clusters_than_are_significant(rng):
     assert count_of(x) == 1
     assert adjusted_rand_score(truth, FoamClustering(n_clusters=2).fit_predict(x)) > 0.4
     assert count_of(x[:2], n_clusters=5) == 1
+
+
+@pytest.mark.parametrize("rows", [1000, 5000])
+def test_one_column_gains_from_more_rows(rng, rows):
+    counts = [count_of(rng.normal(4 * (rng.random((rows, 1)) < 0.4))) for _ in range(10)]
+    assert counts.count(2) >= 9
+
+
+def test_constant_columns_change_nothing(rng):
+    x = make_blobs(600, 100, centers=8, cluster_std=14, random_state=0)[0].round()
+    labels = FoamClustering().fit_predict(x)
+    assert (FoamClustering().fit_predict(np.c_[np.ones(600), x]) == labels).all()

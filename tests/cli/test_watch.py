@@ -227,3 +227,24 @@ def test_a_quiet_pipe_is_saved_and_a_busy_file_stops(tmp_path, rng):
         lines += job.stdout.readlines()
     assert job.returncode == 130
     assert torchfoam.load(tmp_path / "t.foam").rows == len(lines) < 400_000
+
+
+def test_a_dead_sensor_blinds_no_other(run, watch, rng):
+    rows = np.c_[
+        rng.normal(40, 0.5, 1500), rng.normal(0.3, 0.02, 1500) + 5 * (np.arange(1500) == 1300)
+    ]
+    lines = ["temp,vib", *(f"{a if n < 800 else ''},{b}" for n, (a, b) in enumerate(rows))]
+    found = watch(lines[:1001]) + watch(lines)
+    assert [each["row"] for each in found] == [*range(800), *range(820, 1500)]
+    causes = [each["causes"][0] for each in found if each["alarm"]]
+    assert [cause["column"] for cause in causes[-2:]] == ["temp", "vib"]
+    near(causes[-1]["expected"], 0.3, 0.03)
+    assert "20 more could not be read" in run("watch s.csv")[0]
+
+
+def test_missing_rows_are_no_leap_in_a_total(watch, rng):
+    when = pd.date_range("2026-01-01", periods=1500, freq="min")
+    lines = [*map("{},{:.3f}".format, when, rng.normal(0.4, 0.02, 1500).cumsum())]
+    lines[1200] = "garbage"
+    found = watch(["when,kwh", *lines[:700], *lines[730:]])
+    assert not any(each["alarm"] for each in found)

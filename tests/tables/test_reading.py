@@ -163,6 +163,7 @@ def test_an_ambiguous_mark_is_asked_about(saved):
     [
         ("", "empty"),
         ("a,b\n", "no rows"),
+        (text('{n},"[{a}, {b}]"', "id,vector\n"), "only numbers are the ids"),
         (b"PK\3\4" + bytes(99), "workbook"),
         ("9" * 2**21, "line of over"),
     ],
@@ -253,6 +254,7 @@ def test_vague_names_are_measurements_if_their_values_are(saved, rng):
         ("x", lambda time: time.timestamp() + 0.25),
         ("timestamp", lambda time: int(time.timestamp() * 1000)),
         ("millis", lambda time: int(time.timestamp() % 1e6 * 1000)),
+        ("date", lambda time: time.timestamp() / 86_400 + 25_569),
         ("run", lambda time: time.timestamp() % 1e6 + 0.5),
     ],
 )
@@ -262,7 +264,7 @@ def test_clocks(head, stamp):
     reader = Reader.of(lines, None)
     reader.choose(lines, None, True, None)
     rows = reader.read(lines)
-    near(np.diff(rows.time), 150, 1e-6)
+    near(np.diff(rows.time), 150, 1e-5)
     near(rows.values, VALUES[:, 0], 0)
 
 

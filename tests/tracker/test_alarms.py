@@ -116,3 +116,9 @@ def test_topics_in_embeddings(data):
     known = set(tracker.states)
     later = tracker.step(x[intent == 10]).state[20:]
     assert int(later.mode().values) not in known | {-1}
+
+
+def test_a_stuck_sensor_on_a_machine_that_switches(rng):
+    x = rng.normal(2 + ROWS // 100 % 2, 0.05)
+    x[1510:1590] = x[1510]
+    assert [cause[:3] for cause in tracked(x).causes if cause.row > 500] == [(1535, 0, "stuck")]

@@ -7,6 +7,7 @@ from .neighbours import Index
 
 _NEIGHBOURS = 16  # of each place; a tenth of the places if that is fewer
 _FEWEST_NEIGHBOURS = 8
+_LINE = 2.0  # neighbours per root of the places, in one dimension
 _WIDTH = 8  # the nearest of them, whose RMS distance is the width at a place
 _DOWNHILL = 5  # the nearest of them, along which a place descends
 _LONELY = 10.0  # times its neighbours' width; such a place says nothing of its basin's shape
@@ -22,12 +23,15 @@ class Graph:
     def __init__(self, index: Index, weight: np.ndarray) -> None:
         self.places = index.places
         count, dim = self.places.shape
-        each = min(_NEIGHBOURS, max(count // 10, _FEWEST_NEIGHBOURS), count - 1)
+        # On a line a border is one place, so only a wider view of it gains from more rows.
+        wider = max(round(_LINE * count**0.5 / _NEIGHBOURS), 1) if dim == 1 else 1
+        fewest = _FEWEST_NEIGHBOURS + 3 * (dim == 1)
+        each = min(_NEIGHBOURS * wider, max(count // 10, fewest), count - 1)
         distance, self.near = index.neighbours(each)
         self.distance = distance = np.maximum(distance, 1e-12)
         dim = _own_dimension(distance[:: 1 + count // 2000], dim)
-        close = self.near[:, :_WIDTH]
-        self.width = np.sqrt(np.square(distance[:, :_WIDTH]).mean(1))
+        close = self.near[:, : _WIDTH * wider]
+        self.width = np.sqrt(np.square(distance[:, : _WIDTH * wider]).mean(1))
         depth = -dim * np.log(self.width)
         if weight.min() < weight.max():
             depth += np.log(weight + weight[close].sum(1))
@@ -39,11 +43,11 @@ class Graph:
         self.noise = float(np.clip(spacing / _POISSON, _MOST_EVEN, 1))
         lonely = self.width > _LONELY * self.width[close[:, -1]]
         self.anchors = self.places[np.where(lonely, close[:, -1], np.arange(count))]
-        self.basin = self._descend()
+        self.basin = self._descend(_DOWNHILL * wider)
 
-    def _descend(self) -> np.ndarray:
+    def _descend(self, among: int) -> np.ndarray:
         """Each place steps to its nearest deeper neighbour, until there is none."""
-        near, own = self.near[:, :_DOWNHILL], np.arange(len(self.near))
+        near, own = self.near[:, :among], np.arange(len(self.near))
         deeper = self.smooth_depth[near] > self.smooth_depth[:, None]
         step = np.where(deeper.any(1), near[own, deeper.argmax(1)], own)
         while not np.array_equal(further := step[step], step):

@@ -23,15 +23,17 @@ class Bars(NamedTuple):
 
 
 _RISING, _CHANCES = 1.15, 0.78  # a bar at 1,000 rows, and its rise per e-fold of them
-_LEVEL = 1.95  # the first bar is never below this, and the further one never above
+_LEVEL = (
+    1.95  # the first bar is never below this, and the further one never above; a line has no less
+)
 _CLUMPING = 2.3  # by how much an embedding overstates barriers
 
 
-def bars_for(rows: int, embedded: bool) -> Bars:
+def bars_for(rows: int, dim: int, embedded: bool) -> Bars:
     rising = _RISING + _CHANCES * math.log(rows / 1000)
     if embedded:
         return Bars(rising + _CLUMPING, rising + _CLUMPING)
-    return Bars(max(rising, _LEVEL), min(rising, _LEVEL))
+    return Bars(max(rising, _LEVEL), min(rising, _LEVEL) if dim > 1 else _LEVEL)
 
 
 def merged(graph: Graph, significance: float) -> tuple[np.ndarray, np.ndarray]:

@@ -99,7 +99,8 @@ def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     elif rows.shape[1] <= WIDE:
         order = np.lexsort(rows.T[::-1])
     else:
-        order = (rows * np.random.default_rng(0).random(rows.shape[1])).sum(1).argsort()
+        varying = rows[:, rows.min(0) < rows.max(0)]
+        order = (varying * np.random.default_rng(0).random(varying.shape[1])).sum(1).argsort()
     ordered = rows[order]
     new = np.append(True, (ordered[1:] != ordered[:-1]).any(1))
     of_row = np.empty(len(rows), np.int64)

@@ -18,9 +18,9 @@ from ..space import NARROWEST, WIDEST, Space
 from .units import column_units, spreads
 
 _FEWEST, _MOST = 64, 256  # rows whose likelihood is taken; in many dimensions they all agree
-_ONE_IN = 16  # remembered rows is taken, between those limits
+_ONE_IN = 32  # remembered rows is taken, between those limits
 _HEAVIEST = 8  # dents
-_LIGHT = 0.5  # of a usual dent's weight
+_LIGHT = 1.0  # of a usual dent's weight
 _LONELY = 0.1  # the share of them that is passed over
 _TAIL = 11  # bins, or twice the distance; in few dimensions only rows this much lonelier are
 _AROUND = 0.02  # of the mass; a row is as lonely as this much of it is far away

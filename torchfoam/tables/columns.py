@@ -18,7 +18,7 @@ _LABEL = re.compile(rf"{_WORD}(labels?|class|target|cluster|category)", re.I)
 _MAYBE_LABEL = re.compile(
     rf"{_WORD}(is)?(anomal(y|ous)|outlier|fault|fraud|attack|truth|species|group|outcome)|y", re.I
 )
-_TIME = re.compile(r"time([_ ]?(stamp|s|sec|ms))?|date(time)?|epoch", re.I)
+_TIME = re.compile(rf"{_WORD}(time([_ ]?(stamp|s|sec|ms))?|date(time)?|epoch|when)|.*_at", re.I)
 _CLASSES = 10  # values, at most, in a column that is labels by a vague name
 _NEARLY_ALL = 0.95
 
@@ -76,6 +76,11 @@ def choose(
     if len(left_out) == len(names):
         left_out = unusable | {index: why for index, why in unlikely.items() if why != "constant"}
     if len(left_out) == len(names):
+        if unusable and set(unlikely.values()) == {"an id or a code"}:
+            raise ValueError(
+                f"its only numbers are the ids in {listed([names[at] for at in unlikely])}; give "
+                "--columns to use them. For cells that hold lists, save it as Parquet or JSON Lines"
+            )
         left_out = unusable
     if len(left_out) == len(names):
         raise ValueError(f"no column holds numbers; the columns are {listed(names, 30)}")

@@ -84,6 +84,8 @@ def of_pipe(chunks: Iterator[bytes], encoding: str | None) -> Iterator[Lines]:
 def _encoding_of(head: bytes) -> str:
     from charset_normalizer import from_bytes
 
+    if head.startswith(b"PK\3\4"):
+        raise ValueError("it is an archive; give a workbook its usual suffix, or an array as .npy")
     if head.startswith(_RECORDINGS):
         raise ValueError("it is a recording; try torchfoam music")
     end = head.rfind(b"\n") if len(head) in (CHUNK, _JUDGED) else len(head)

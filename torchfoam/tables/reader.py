@@ -26,6 +26,7 @@ class Rows(NamedTuple):
     values: np.ndarray
     time: np.ndarray | None  #: in seconds
     faults: dict[int, str]  #: by row; these rows hold NaN
+    legible: np.ndarray  #: the values, with NaN only for the cells that cannot be read
 
 
 class Reader:
@@ -186,8 +187,10 @@ class Reader:
         table = np.array(read).T.copy()
         for row, column in np.argwhere(np.isnan(table)).tolist():
             faults.setdefault(row, self.unreadable(which[column], texts[which[column]][row]))
-        table[list(faults)] = math.nan
-        return Rows(line, table[:, : len(self.used)], table[:, -1] if self.clock else None, faults)
+        legible = table[:, : len(self.used)]
+        values = legible.copy()
+        values[list(faults)] = math.nan
+        return Rows(line, values, table[:, -1] if self.clock else None, faults, legible)
 
     def unreadable(self, column: int, cell: str) -> str:
         why = "is missing" if cells.is_missing(cell) else f"reads {cell.strip()[:40]!r}"

@@ -18,11 +18,12 @@ _DATED = re.compile(
 _TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?", re.I)
 _MONTH = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.I)
 _NAME = re.compile(
-    r"(unix|epoch|elapsed|up|run|date)?[_ ]?(time(stamp|r)?|ts?|date|epoch|elapsed|sec(ond)?s|"
+    r"(unix|epoch|elapsed|up|run|date)?[_ ]?(time(stamp|r)?|ts?|date|when|epoch|elapsed|sec(ond)?s|"
     r"milli(second)?s|ms)([_ ]*[(\[]?(s|secs?|seconds|ms|us|ns|utc)[)\]]?)?",
     re.I,
 )
 _EPOCH = 6e8, 5e9  # seconds from 1970 that are dates of 1989 to 2128
+_SERIAL = 30_000, 70_000  # a spreadsheet's days from 1900 that are dates of 1982 to 2091
 _IN_ORDER = 0.9  # of the steps
 _NUMBER = "number"
 
@@ -63,7 +64,7 @@ def find_clock(
     if first is None:
         return None
     if np.isfinite(values[:, first]).mean() > 0.5 and not form:
-        return Clock([first], f"{_NUMBER}/{_per_second(names[first], values[:, first]):g}")
+        return Clock([first], f"{_NUMBER}/{_per_second(names[first], values[:, first])}")
     hours = [at for at in dated if _mostly(_TIME_OF_DAY.fullmatch, table[at])]
     days = [at for at in dated if not any(":" in cell for cell in table[at][:5])]
     both = [*days[:1], *hours[:1]]
@@ -101,6 +102,8 @@ def _epoch_unit(values: np.ndarray) -> float:
 
 
 def _per_second(name: str, values: np.ndarray) -> float:
+    if re.search("date|when", name, re.I) and _SERIAL[0] < np.nanmedian(values) < _SERIAL[1]:
+        return 1 / DAY
     unit = re.search(r"(?:^|[\W_])(m|u|n)s\W?$|(m)illi", name.lower())
     return {"m": 1e3, "u": 1e6, "n": 1e9}[unit[1] or "m"] if unit else _epoch_unit(values) or 1.0
 
@@ -163,3 +166,10 @@ def duration(text: str) -> float:
             return float(pd.Timedelta(text).total_seconds())
     except (ValueError, OverflowError):
         return math.nan
+
+
+def spoken(seconds: float) -> str:
+    """A duration in the largest unit of which it holds two."""
+    units = {"days": DAY, "h": 3600, "min": 60}
+    name = next((name for name, size in units.items() if seconds >= 2 * size), "s")
+    return f"{seconds / units.get(name, 1):.4g} {name}"

@@ -11,6 +11,7 @@ import torch
 # The layout of the arrays that `contexts.follow` works on.
 CONTEXT, KEPT = 5, 256  #: numbers in a context, and contexts kept for each column
 NOW, LOW, HIGH, LEAST = range(4)  #: the present context; the range of those kept; its least width
+RUNS = 4  #: beside those: the rows for which its value has stood, and the most before
 BORN, SEEN = CONTEXT, CONTEXT + 1  #: beside each kept context, the rows that first and last met it
 
 MOST_COLUMNS = 128  #: past which single columns mean nothing, as in an embedding
@@ -23,16 +24,16 @@ _QUIET = 46  # rows that end an episode
 _SURPRISES = 8, 3, 0.9, 4, 4  # least ranges, by which one ordinary novel row raises no alarm
 _SHOWN = 3  # columns, of those at least half as far out as the farthest
 _CHANGES = [("lower", "higher")] * 3 + [("steadier", "more spread out"), ("smoother", "jumpier")]
+_CHANGES += [("stuck", "stuck")]
 
 
 class Cause(NamedTuple):
     row: int  #: the number of the row that raised the alarm
     column: int | None  #: None if it was the row as a whole
-    change: (
-        str  #: "lower", "higher", "steadier", "more spread out", "smoother", "jumpier" or "novel"
-    )
+    #: "lower", "higher", "steadier", "more spread out", "smoother", "jumpier", "stuck" or "novel"
+    change: str
     value: float | None
-    expected: float | None  #: the value in the most similar stretch of the past
+    expected: float | None  #: its level just before, or in the most similar stretch of the past
 
 
 @cache
@@ -52,8 +53,9 @@ class Alarms:
         self._columns = columns if len(columns) <= MOST_COLUMNS else columns[:0]
         self._whole = columns.stop > 1
         count = len(self._columns) + self._whole
-        self._present = np.zeros((count, 4, CONTEXT))
+        self._present = np.zeros((count, 5, CONTEXT))
         self._present[len(self._columns) :, LEAST] = _SURPRISES
+        self._present[len(self._columns) :, RUNS, 1] = math.inf
         self._memory = np.zeros((count, CONTEXT + 2, KEPT))
         self._sizes = np.zeros(count, np.int64)
         self._rows = 0

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.cpu.launch import inline, kernel
-from .alarms import BORN, CONTEXT, HIGH, KEPT, LEAST, LOW, NOW, SEEN
+from .alarms import BORN, CONTEXT, HIGH, KEPT, LEAST, LOW, NOW, RUNS, SEEN
 
 _SPANS = (1.0, 10.0, 24.0, 43.0, 43.0)  # rows that each average covers
 _WEIGHTS = (1.0, 0.45, 0.8, 0.35, 0.3)  # of each, in units of its range
@@ -21,6 +21,7 @@ _LAG = 55  # rows; a younger context is part of the present episode, and does no
 _LIFE = 10_000  # rows for which a context is remembered after it was last met
 _UNSTEADY = 30  # first rows, in which the averages are too noisy to be kept
 _REVIEW = 64  # rows between the times at which the ranges let go of forgotten contexts
+_STUCK, _LONGER = 25, 4  # rows, and times the longest run before, for which a stuck value stands
 _WILD = 6.0  # ranges beyond the range, at which a value is cut off
 
 
@@ -39,6 +40,14 @@ def _advance(present: Any, value: float, row: int) -> None:
         now[part] += (aim - now[part]) / min(_SPANS[part], row + 1)
         low[part] = min(low[part], now[part]) if row > _UNSTEADY else now[part]
         high[part] = max(high[part], now[part]) if row > _UNSTEADY else now[part]
+
+
+@inline
+def _sticks(runs: Any, same: bool) -> bool:
+    """Whether the value has just stood for far longer than ever before."""
+    runs[1] = runs[1] if same else max(runs[1], runs[0])
+    runs[0] = runs[0] + 1 if same else 0
+    return runs[0] == _STUCK + _LONGER * runs[1]
 
 
 @inline
@@ -104,8 +113,8 @@ def _review(present: Any, kept: Any, size: int, row: int) -> None:
 def follow(x: Any, first: int, presents: Any, memory: Any, sizes: Any, found: Any) -> float:
     """For rows numbered from `first`. Gives the greatest distance.
 
-    `found[row, column]` gets the distance to the nearest earlier context, that context's value, and
-    the change from it.
+    `found[row, column]` gets the distance to the nearest earlier context, the level that was
+    expected, and the change.
     """
     squared, greatest = np.empty(KEPT), 0.0
     for column in range(x.shape[1]):
@@ -113,11 +122,15 @@ def follow(x: Any, first: int, presents: Any, memory: Any, sizes: Any, found: An
         for at in range(len(x)):
             row = first + at
             size = sizes[column] if row > _UNSTEADY else 0
+            level, same = present[NOW, 1], x[at, column] == present[NOW, 0]
             _advance(present, x[at, column], row)
             nearest, excuse = _compare(present, kept, size, row, squared)
             found[at, column, 0] = np.sqrt(squared[excuse]) if excuse >= 0 else 0.0
-            found[at, column, 1] = kept[0, excuse]
-            found[at, column, 2] = _change(present, kept, excuse)
+            change = _change(present, kept, excuse)
+            if _sticks(present[RUNS], same and row > 0):
+                found[at, column, 0], change = 1.0, CONTEXT + 1
+            found[at, column, 1] = level if abs(change) == 1 else kept[2, excuse]
+            found[at, column, 2] = change
             greatest = max(greatest, found[at, column, 0])
             if nearest < 0 or squared[nearest] > _NEW**2:
                 nearest = _keep(present, kept, size, row)

@@ -22,7 +22,7 @@ from .interval import PATIENCE, Interval, Judged
 from .states import Event, Homes, States
 
 _SHORTEST, _LONGEST = 16, 8192  # rows between refreshes
-_REFRESH, _REVIEW = 0.5, 1.5  # of the effective rows, between refreshes and between reviews
+_REFRESH, _REVIEW = 0.5, 1.9  # of the effective rows, between refreshes and between reviews
 _YOUNG = 0.25  # of the rows so far, which is the most between either
 _BACKING_OFF = 0.5  # the part by which the added patience grows after a review in vain
 _CPU = torch.device("cpu")

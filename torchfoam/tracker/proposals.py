@@ -3,7 +3,8 @@
 A state is born at one significance and lives down to a lower one, so that it does not flicker.
 """
 
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,12 +32,20 @@ class Proposal(NamedTuple):
         return cls(np.full(len(rows), -1), rows[:0], np.zeros(0, bool), np.zeros(0, int))
 
 
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 def at_their_own_widths(rows: np.ndarray, periodic: Periodic) -> Proposal:
     from ..patterns import Patterns, merging
 
     if len(rows) < _ENOUGH:
         return Proposal.none(rows)
-    found = Patterns(rows, periodic=periodic, tentative=True)
+    with _thread_pools().limit(limits=1, user_api="blas"):  # or they spin against torch's
+        found = Patterns(rows, periodic=periodic, tentative=True)
     host = np.where(found.barriers < merging.CLEAR, found.parents, -1)
     return Proposal(found.labels, found.centres, found.barriers > found.bars.first + _SURER, host)
 

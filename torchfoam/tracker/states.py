@@ -167,7 +167,10 @@ class Homes:
         if not len(self._home):
             return np.full(len(rows), -1)
         places = self._embed(rows) - self._middle
-        closeness = places @ self._table
+        if places.shape[1] > FEW_COLUMNS:  # on torch's threads, which NumPy's would fight
+            closeness = (torch.from_numpy(places) @ torch.from_numpy(self._table)).numpy()
+        else:
+            closeness = places @ self._table
         closeness -= self._halves
         nearest = closeness.argmax(1)
         way = places - self._table.T[nearest]

@@ -111,6 +111,8 @@ class Report:
             widths, states = tracker.foam.space.widths, tracker.states.items()
             rows = [(state, *terminal.in_units(at, widths)[-_SHOWN:]) for state, at in states]
             terminal.show(f"\n{self.alarms} alarm(s). {self.novel} of {self.rows} rows were novel.")
+            if watcher.skipped:
+                terminal.show(f"{watcher.skipped} more could not be read.")
             terminal.show(terminal.table(["State", *watcher.axes()[-_SHOWN:]], rows))
         self._draw(tracker, watcher)
 
@@ -119,6 +121,8 @@ def _alarm(causes: list[dict[str, Any]]) -> str:
     def said(column: str | None, change: str, value: float, expected: float) -> str:
         if column is None:
             return "the rows are unlike those before"
+        if change == "stuck":
+            return f"{column} is stuck at {value:.5g}"
         if change in ("lower", "higher"):
             return f"{column} is {change} than usual, at {value:.5g} for about {expected:.5g}"
         return f"{column} is {change} than usual, at {value:.5g}"

@@ -16,14 +16,22 @@ class Totals:
         self.rises, self.falls = (steps > 0).sum(0), (steps < 0).sum(0)
         self.last = first[0] - (steps[0] if len(steps) else 0)
         self.rise = np.zeros(first.shape[1])
+        self.number = np.array(-1)  #: of the last row
 
     @property
     def which(self) -> np.ndarray:
         return self.rises >= _RISES * np.maximum(self.falls, 1)
 
-    def watched(self, values: np.ndarray) -> np.ndarray:
-        """A total that is reset counts as having risen as it did before."""
-        steps = np.diff(np.vstack([self.last, values]), axis=0)
+    def watched(self, values: np.ndarray, numbers: np.ndarray, strides: Any) -> np.ndarray:
+        """A rise is shared among the rows that were skipped, or the usual `strides` of time.
+
+        A total that is reset counts as having risen as it did before.
+        """
+        passed = np.diff(numbers, prepend=numbers[0] - 1 if self.number < 0 else self.number)
+        self.number = np.array(numbers[-1])
+        steps = (
+            np.diff(np.vstack([self.last, values]), axis=0) / np.maximum(passed, strides)[:, None]
+        )
         rises = self.rises + (steps > 0).cumsum(0)
         falls = self.falls + (steps < 0).cumsum(0)
         steps = np.vstack([self.rise, steps])
@@ -35,10 +43,12 @@ class Totals:
         return np.where(rises >= _RISES * np.maximum(falls, 1), rounded, values)
 
     def pack(self) -> list[Any]:
-        return [each.tolist() for each in (self.rises, self.falls, self.last, self.rise)]
+        return [
+            each.tolist() for each in (self.rises, self.falls, self.last, self.rise, self.number)
+        ]
 
     @classmethod
     def unpack(cls, packed: list[Any]) -> "Totals":
         totals = cls(np.zeros((1, 1)))
-        totals.rises, totals.falls, totals.last, totals.rise = map(np.array, packed)
+        totals.rises, totals.falls, totals.last, totals.rise, totals.number = map(np.array, packed)
         return totals

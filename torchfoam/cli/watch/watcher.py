@@ -9,6 +9,7 @@ import torch
 
 from ...foam import PointFoam
 from ...series import delay_embed
+from ...tables import times
 from ...tables.columns import listed
 from ...tables.layout import SNIFFED
 from ...tables.lines import Lines
@@ -16,6 +17,7 @@ from ...tables.reader import Reader, Rows
 from ...tracker import Cause, Event, Tracker
 from ..terminal import say, working
 from .bookmark import Bookmark, keys_of
+from .outages import PATIENCE, Outages
 from .pace import Pace
 from .settings import Settings
 from .totals import Totals
@@ -55,6 +57,8 @@ class Watcher:
         self._recent: torch.Tensor | None = None  # the rows before the next, for its window
         self._pace: Pace | None = None
         self._totals: Totals | None = None
+        self._outages: Outages | None = None
+        self.skipped = 0  #: rows, in this run
         self._draft: Reader | None = None  # from the first `_drafted` of the early lines
         self._drafted = self._doubts = 0
 
@@ -66,7 +70,7 @@ class Watcher:
             answers.append(self._warm(lines.part(0, wanted)))
             lines = lines.part(wanted)
         if self.reader and lines.text:
-            rows = self.reader.read(lines.text)
+            rows = self._bridged(self.reader.read(lines.text), lines)
             answers.append(self._track(rows, self._number(rows, lines), lines, final))
         return answers
 
@@ -122,11 +126,12 @@ class Watcher:
         if options.bandwidth and len(options.bandwidth) not in (1, len(names)):
             raise ValueError(f"--bandwidth must be one number or {len(names)}, for {listed(names)}")
         half_life, timed = options.memory()
-        unit = "rows"
+        span = f"{half_life or _MEMORY:g} rows"
         if timed and reader.clock and rows.time is not None:
             self._pace = _pace_of(rows.time[good], half_life, reader.clock.period)
             half_life = self._pace.half_life
-            unit = f"s by {listed([reader.names[at] for at in reader.clock.columns])}"
+            clock = listed([reader.names[at] for at in reader.clock.columns])
+            span = f"{times.spoken(half_life)} by {clock}"
         half_life, dim = half_life or _MEMORY, len(names) * options.window
         foam = PointFoam(
             dim,
@@ -138,10 +143,12 @@ class Watcher:
         self.tracker = Tracker(
             foam, options.false_alarm, sensitivity=self.sensitivity, window=options.window
         )
+        self.mark.add(keys_of(rows))
+        self._outages = Outages(rows.values[good][-1].tolist())
         self.reader, self.early, self._totals = reader, [], Totals(rows.values[good])
         for remark in remarks:
             say(remark)
-        say(f"Watching {listed(self.columns())}, with a half-life of {half_life:g} {unit}.")
+        say(f"Watching {listed(self.columns())}, with a half-life of {span}.")
         with working("Learning the warm-up"):
             return self._track(rows, np.flatnonzero(good), lines, False).events
 
@@ -153,12 +160,24 @@ class Watcher:
 
     # After it
 
+    def _bridged(self, rows: Rows, lines: Lines) -> Rows:
+        self.mark.add(keys_of(rows))
+        self._outages = self._outages or Outages([math.nan] * rows.values.shape[1])
+        rows, began = self._outages.bridged(rows)
+        for row, column in began:
+            say(
+                f"line {lines.number[rows.line[row]]}: {self.columns()[column]} has not been "
+                f"readable for {PATIENCE} rows; its last value stands in until it is"
+            )
+        return rows
+
     def _number(self, rows: Rows, lines: Lines) -> np.ndarray:
         """Count the rows. Report the faulty ones, and number the others."""
         for row, fault in sorted(rows.faults.items()):
             say(f"line {lines.number[rows.line[row]]}: skipped, as {fault}")
         numbers = self.rows + np.flatnonzero(np.isfinite(rows.values[:, 0]))
         self.rows += len(rows.line)
+        self.skipped += len(rows.line) - len(numbers)
         return numbers
 
     def _track(self, rows: Rows, numbers: np.ndarray, lines: Lines, final: bool) -> Answers:
@@ -166,18 +185,20 @@ class Watcher:
         good, window = np.isfinite(rows.values[:, 0]), self.settings.window
         if not good.any():
             return Answers.unknown(numbers, [])
-        self.mark.add(keys_of(rows))
+        line, gaps = rows.line[good], None
+        if self._pace and rows.time is not None:
+            gaps, doubted = self._pace.gaps(rows.time[good], final)
+            for at in doubted:
+                self._doubt(int(lines.number[line[max(at, 0)]]) - (at < 0))
         self._totals = self._totals or Totals(rows.values[good][:1])
-        series = torch.from_numpy(self._totals.watched(rows.values[good]))
+        strides = 1.0 if gaps is None or not self._pace else np.round(gaps / self._pace.usual)
+        series = torch.from_numpy(self._totals.watched(rows.values[good], numbers, strides))
         series = series if self._recent is None else torch.cat([self._recent, series])
         x = delay_embed(series, window)
         self._recent = series[max(0, len(series) - window + 1) :].clone()
-        first, line, timing = len(numbers) - len(x), rows.line[good], {}
-        if self._pace and rows.time is not None:
-            gaps, doubted = self._pace.gaps(rows.time[good], final)
+        first, timing = len(numbers) - len(x), {}
+        if gaps is not None:
             timing = {"dt": _INSTANT / self.tracker.foam.forgetting, "gap": gaps[first:]}
-            for at in doubted:
-                self._doubt(int(lines.number[line[max(at, 0)]]) - (at < 0))
         numbers, before = numbers[first:], self.tracker.rows
         step = self.tracker.step(x, **timing)
         return Answers(
@@ -225,6 +246,7 @@ class Watcher:
             "recent": self._recent,
             "pace": self._pace and self._pace.pack(),
             "totals": self._totals and self._totals.pack(),
+            "outages": self._outages and self._outages.pack(),
         }
 
     @classmethod
@@ -240,6 +262,7 @@ class Watcher:
             watcher.sensitivity = packed["sensitivity"]
             watcher._pace = packed["pace"] and Pace.unpack(packed["pace"])
             watcher._totals = packed["totals"] and Totals.unpack(packed["totals"])
+            watcher._outages = packed["outages"] and Outages(*packed["outages"])
         elif watcher.tracker:
             watcher._from_format_1(packed["last_time"])
         return watcher
@@ -275,11 +298,11 @@ class Watcher:
 
 def _after(rows: Rows, done: int) -> Rows:
     faults = {row - done: fault for row, fault in rows.faults.items() if row >= done}
-    return Rows(rows.line[done:], rows.values[done:], None, faults)
+    return Rows(rows.line[done:], rows.values[done:], None, faults, rows.legible[done:])
 
 
-def _pace_of(times: np.ndarray, half_life: float | None, period: float) -> Pace:
-    steps = np.diff(np.unwrap(times, period=period) if period else times)
+def _pace_of(stamps: np.ndarray, half_life: float | None, period: float) -> Pace:
+    steps = np.diff(np.unwrap(stamps, period=period) if period else stamps)
     # Over several rows, so that two clocks which take turns still show the pace of each.
     strides = (
         np.convolve(steps, np.ones(min(12, len(steps) or 1)), "valid") if len(steps) else steps
