@@ -11,6 +11,7 @@ from .measure import principal_axes
 from .neighbours import Index
 
 _NEIGHBOURS = 15  # at most; the j-th pulls with a strength of 1 / √j
+_FEWEST = 7
 _STEPS = 120
 _MOMENTUM = 0.85
 _RIVALS = 3  # random particles that stand for all the others in one step
@@ -29,7 +30,7 @@ def embed(index: Index, dim: int) -> tuple[np.ndarray, np.ndarray]:
     y = np.zeros((count, dim), np.float32)
     y[:, : centred.shape[1]] = centred @ principal_axes(centred, dim)[1]
     y /= y.std() or 1
-    near = index.neighbours(min(_NEIGHBOURS, max(round(count**0.5 / 2), 2)))[1]
+    near = index.neighbours(min(_NEIGHBOURS, max(round(count**0.5 / 2), _FEWEST), count - 1))[1]
     ways, pull = _springs(near)
     velocity, ones = np.zeros_like(y), np.ones(dim, np.float32)
     random = np.random.default_rng(0)

@@ -60,7 +60,7 @@ class Patterns:
             self._index = Index(self._measure.comparable(self._places))
         if sample.unit.any() and len(sample.rows) > 2:
             self._connect(sample.weight)
-        self.bars = merging.bars_for(*self._places.shape, self._measure.many)
+        self.bars = merging.bars_for(len(self._places), self._places.shape[1], self._measure.many)
         if significance is not None:
             self.bars = merging.Bars(significance, significance)
         self._tentative = tentative and not self._measure.many

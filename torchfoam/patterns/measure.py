@@ -12,7 +12,7 @@ _FARTHEST = 1e9  # units; a wilder value is put here
 # With few columns, they are stretched until the neighbourhoods of some rows are round.
 _ROUNDS, _ROUND_ENOUGH = 8, 1.2  # at most; and the ratio of variances at which they stop
 _TRIED = 800  # rows
-_AROUND = 10  # neighbours
+_AROUND = 16  # neighbours
 _FLATTEST = 0.05  # of the mean variance; no round stretches a direction more than this one
 _PRIOR = 40.0  # rows' worth of round neighbourhoods, so that chance stretches no small table
 _SHEARED = 4  # columns, up to which the directions may lie across them

@@ -10,6 +10,7 @@ from ..kernels.fields import FLOOR
 _GENTLE = 1 / 16  # while single rows can still be recalled, and always for a codebook
 _BRISK = 1 / 8  # once most of the mass is in merged dents
 _FEW_AXES_SHARE, _FEW_AXES = 1 / 4, 3  # where neighbours overlap, and merging them loses little
+_CODEBOOK = 256  # dents; a smaller table is taken for one
 _AMPLE = 8192  # a table frees no larger a share than its size over this
 _FORGOTTEN = FLOOR / 1000  # of the mass; such a dent leaves no trace in its partner
 
@@ -17,6 +18,8 @@ _FORGOTTEN = FLOOR / 1000  # of the mass; such a dent leaves no trace in its par
 def spare(table: Tensor) -> int:
     """How many dents a round of merging frees."""
     size, dim = len(table) - 1, table.shape[1] - 2
+    if is_smooth(table):
+        return int(size * _FEW_AXES_SHARE)
     share = _FEW_AXES_SHARE * min(1, _FEW_AXES / dim)
     if share < _BRISK and size / _AMPLE > _GENTLE:
         weight = table[:, -2]
@@ -39,12 +42,18 @@ def merged(table: Tensor, bandwidth: Tensor, count: int, room: int) -> Tensor:
     return result
 
 
-def coarsened(table: Tensor, bandwidth: Tensor, within: float) -> Tensor:
-    """One dent for each group that lies within this many bandwidths of a point."""
+def is_smooth(table: Tensor) -> bool:
+    """Whether it stands for a density in few axes, which `coarsened` keeps better than `merged`."""
+    return table.shape[1] - 2 <= _FEW_AXES and len(table) > _CODEBOOK
+
+
+def coarsened(table: Tensor, bandwidth: Tensor, within: float, most: int | None = None) -> Tensor:
+    """One dent for each group within this many bandwidths of a point, or at `most` so many."""
     table = table[table[:, -2] > _FORGOTTEN * table[:, -2].sum()]
     z, weight = table[:, :-2] / bandwidth, table[:, -2]
-    group = backend(z).partition(z, weight, len(z), within)
+    group = backend(z).partition(z, weight, most or len(z), within)
     mass, mean, offset = reference.cell_means(z, weight, group, int(group.max()) + 1)
     scatter = weight * (table[:, -1] + offset.square().mean(1))
     spread = torch.zeros_like(mass).index_add_(0, group, scatter) / mass
-    return torch.column_stack([mean * bandwidth, mass, spread])
+    with torch.inference_mode(False):
+        return torch.column_stack([mean * bandwidth, mass, spread])

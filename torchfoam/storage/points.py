@@ -95,6 +95,8 @@ class Points(Storage):
 
     def _shrink(self, count: int) -> None:
         size = len(self.buffer) - count
+        if merging.is_smooth(self.buffer):
+            return self._hold(merging.coarsened(self.buffer, self.space.bandwidth, 0.0, size))
         room = merging.merged(
             self.buffer, self.space.bandwidth, count, max(size, self.capacity + 1)
         )

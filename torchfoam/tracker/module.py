@@ -24,7 +24,8 @@ from .states import Event, Homes, States
 _SHORTEST, _LONGEST = 16, 8192  # rows between refreshes
 _REFRESH, _REVIEW = 0.5, 1.9  # of the effective rows, between refreshes and between reviews
 _YOUNG = 0.25  # of the rows so far, which is the most between either
-_BACKING_OFF = 0.5  # the part by which the added patience grows after a review in vain
+_BACKING_OFF = 1.5  # by which the patience grows after a review in vain
+_LOOKS = range(6, 9)  # rows, in turn, after which such a review is followed up
 _CPU = torch.device("cpu")
 _AHEAD = 256  # rows judged at once; those past an early refresh are judged again
 
@@ -212,10 +213,11 @@ class Tracker(nn.Module):
         states.take(judged, last.start, age)
         row = max(rows - 1, 0)
         events = states.fade(row)
-        issued = states.issued
-        suspects = states.suspects(rows, self._calibration.doubtful)
+        # In many columns a new state is soon familiar, while still too small to be found.
+        many = foam.dim > FEW_COLUMNS
+        suspect = many and last.length in _LOOKS and not early and states.gathering(snapshot)
         overdue = rows - self._reviewed >= min(_REVIEW * foam.effective_rows, _YOUNG * rows)
-        if len(states.sample.rows) and (early or overdue or not states.marks):
+        if len(states.sample.rows) and (early or overdue or suspect or not states.marks):
             self._reviewed = rows
             if automatic:
                 proposal = proposals.at_their_own_widths(states.sample.rows, foam.periodic)
@@ -224,13 +226,13 @@ class Tracker(nn.Module):
             events += states.update(proposal, snapshot, row)
         length = np.clip(_REFRESH * foam.effective_rows, _SHORTEST, _LONGEST)
         length = 1 if snapshot.empty else int(min(length, 1 + _YOUNG * rows))
-        unexplained = suspects & (states.sample.home < issued)
         patience = last.patience + (PATIENCE - last.patience) * last.rows / (last.rows + length)
-        if early and 2 * unexplained.sum() > suspects.sum():
-            patience = min(patience + _BACKING_OFF * (patience - PATIENCE + 0.4), _LONGEST)
-            states.set_aside(unexplained)
-        elif early:
+        if early and any(event.kind == "born" for event in events):
             patience = PATIENCE
+        elif early:
+            patience = min(_BACKING_OFF * patience, _LONGEST)
+        if many and (early or (suspect and last.length < _LOOKS[-1])):
+            length = min(length, _LOOKS[0] if early else last.length + 1)
         self._interval = Interval(foam.dim, rows, length, patience)
         self._prepare()
         return events

@@ -65,20 +65,13 @@ class States:
         home[np.isin(home, gone)] = -1
         return [Event("faded", state, None, row, self.marks.pop(state)) for state in gone]
 
-    def suspects(self, rows: int, doubtful: float) -> np.ndarray:
-        """Which rows of the sample may be the first of a new state, after `rows` in all."""
-        odd = (self.sample.level < doubtful) | (self.sample.home < 0)
-        return odd & (self.numbers >= rows - _UNKNOWN)
-
-    def set_aside(self, which: np.ndarray) -> None:
-        """Until the next review, rows like these have no state, though the foam now knows them.
-
-        A young state keeps its rows: all of them are still doubtful.
-        """
-        if self.sample.rows.shape[1] <= FEW_COLUMNS:  # there a new state's rows stay out of reach
-            return
-        others = np.bincount(self.sample.home[~which] + 1, minlength=self.issued + 1)
-        self.sample.home[which & (2 * others[self.sample.home + 1] >= _OF_EACH)] = -1
+    def gathering(self, snapshot: Snapshot) -> bool:
+        """Whether most of the latest rows are nearer to another recent row than to any older."""
+        places = snapshot.embed(self.sample.rows)
+        places -= places[-1:]
+        apart = np.vecdot(places, places) / 2 - places[-_FEWEST_BORN:] @ places.T
+        nearest = apart.argsort(1)[:, 1:2]  # after the row itself
+        return 2 * int((nearest >= len(places) - 3 * _FEWEST_BORN).sum()) > _FEWEST_BORN
 
     def update(self, proposal: Proposal, snapshot: Snapshot, row: int) -> list[Event]:
         """Each state goes to the pattern with most of its rows. Other firm patterns are new."""
