@@ -16,6 +16,7 @@ import torchfoam
 from torchfoam.cli import main
 from torchfoam.cli.watch import keeper
 from torchfoam.saving import sole_writer
+from torchfoam.tables.lines import Lines
 
 pytestmark = pytest.mark.slow
 WATCH = [sys.executable, "-m", "torchfoam", "watch"]
@@ -248,3 +249,20 @@ def test_missing_rows_are_no_leap_in_a_total(watch, rng):
     lines[1200] = "garbage"
     found = watch(["when,kwh", *lines[:700], *lines[730:]])
     assert not any(each["alarm"] for each in found)
+
+
+def test_a_resumed_input_of_bad_lines_is_reported(watch, rng):
+    watch(log(rng, 300))
+    assert not watch(["when,a,b", "2026-01-02 00:00:00;1;2"])
+    assert "line 2: skipped" in watch.said
+
+
+def test_a_header_alone_does_not_pass_for_the_last_input(watch, rng, monkeypatch):
+    monkeypatch.setattr("torchfoam.cli.watch.bookmark.KEPT", 64)
+    head, *rows = log(rng, 700)
+    watch([head, *rows[:400]])
+    resumed = keeper.Keeper.load("s.foam")
+    batches = [Lines.of([head]), Lines.of([]), Lines.of(rows[400:], 2)]
+    assert [line for each in resumed.unread(iter(batches)) for line in each.text][-300:] == rows[
+        400:
+    ]

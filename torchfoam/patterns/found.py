@@ -118,9 +118,8 @@ class Patterns:
         labels = numbers[labels]
         smooth = settled(self._near, labels)
         swallowed = np.bincount(smooth, minlength=kept.sum()) * 2 < np.bincount(labels)
-        if np.bincount(
-            smooth := np.where(swallowed[labels], labels, smooth), None, kept.sum()
-        ).all():
+        smooth = np.where(swallowed[labels], labels, smooth)
+        if np.bincount(smooth, minlength=kept.sum()).all():
             labels = smooth
         return labels, np.append(numbers, -1)[parent[kept]], barrier[kept]
 

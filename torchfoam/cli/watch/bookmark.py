@@ -45,13 +45,14 @@ class Bookmark:
     def keys(self) -> np.ndarray:
         return np.concatenate(self._keys)[-KEPT:]
 
-    def blind(self, head: list[str]) -> int:
-        """How many lines of an input that begins so are old, though their keys are gone."""
-        size = min(len(head), len(self.head))
-        same = size and head[:size] == self.head[:size]
-        if not same or 0 < len(self.keys) < KEPT:
-            return 0
-        return max(self.lines - len(self.keys), 0)
+    def begins_as(self, head: list[str]) -> bool:
+        """Whether an input begins as the last one did, whose last line may have been cut short."""
+        size = min(len(head), len(self.head) - (1 < len(self.head) == self.lines))
+        return bool(size) and head[:size] == self.head[:size]
+
+    def forgotten(self) -> int:
+        """How many lines of the last input are old, though their keys are gone."""
+        return 0 if 0 < len(self.keys) < KEPT else max(self.lines - len(self.keys), 0)
 
     def overlap(self, keys: np.ndarray, grown: bool) -> tuple[int, bool]:
         """How many of these first rows are old, and whether the last old row is among them.
@@ -61,7 +62,7 @@ class Bookmark:
         """
         known = self.keys
         if not (len(known) and len(keys)):
-            return 0, not len(known)
+            return 0, True
         counts = np.unique_counts(known).counts
         evidence = -math.log((counts @ (counts - 1.0) + 0.01) / len(known) ** 2)  # for each row
         run, end = _longest_run(known, keys)

@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from .bookmark import HEAD, KEPT, Bookmark, keys_of
 from .watcher import Answers, Watcher
 
 _SAVE_EVERY = 5.0  # seconds
+_TRICKLE = 10  # batches, after which a pipe that is never quiet is not waited for
 _GATHERING = 2.0  # seconds for which a resumed pipe's first lines are gathered, at most
 
 
@@ -61,57 +63,52 @@ class Keeper:
     def unread(self, batches: Iterator[Lines]) -> Iterator[Lines]:
         """The batches, less the lines that an earlier run has taken."""
         settled = not (self.watcher.rows or self.watcher.early)
-        held: list[Lines] = []
-        began, blind = time.monotonic(), None
-        for lines in _with_end(batches):
-            if lines:
-                self._head += lines.text[: HEAD - len(self._head)]
+        held, fresh, began = [Lines.of([])], 0, time.monotonic()
+        for lines in chain(batches, [Lines.of([])]):
+            self._head += lines.text[: HEAD - len(self._head)]
             if settled:
-                yield lines or Lines.of([])
+                yield lines
                 continue
-            held += [lines] if lines and lines.text else []
-            count = sum(len(each.text) for each in held)
-            late = time.monotonic() > began + _GATHERING and len(held) > 10
-            if held and (not (lines and lines.text) or late or count > 2 * KEPT):
-                blind = self.watcher.mark.blind(self._head) if blind is None else blind
-                new, settled = self._new(Lines.joined(held), blind)
-                held, began = [new] * (not settled), time.monotonic()
-                if settled:
-                    yield new
-                    continue
-            yield Lines.of([])
+            held += [lines] * bool(lines.text)
+            fresh += len(lines.text)
+            late = time.monotonic() > began + _GATHERING and len(held) > _TRICKLE
+            if fresh and (not lines.text or late or fresh > KEPT):
+                rest, settled = self._new(Lines.joined(held))
+                held, fresh, began = [rest], 0, time.monotonic()
+            yield held.pop() if settled else Lines.of([])
+        if not settled:
+            say("The input holds no rows that the state has not learned.")
 
-    def _new(self, lines: Lines, blind: int) -> tuple[Lines, bool]:
-        """The new lines, and True; or, while all are old, the last of them and False."""
+    def _new(self, lines: Lines) -> tuple[Lines, bool]:
+        """The new lines, and True; or, while all may be old, the last of them and False."""
         self._take_back(lines)
         watcher = self.watcher
         reader, mark = watcher.draft(), watcher.mark
         if not reader:  # only a header has come so far
             repeated = lines.text[: len(watcher.early)] == watcher.early
             return lines.part(len(watcher.early) * repeated), True
+        grown, read = mark.begins_as(self._head), mark.lines
+        blind = mark.forgotten() if grown and watcher.tracker else 0
+        if blind and len(self._head) < len(mark.head):
+            return lines, False
         if not watcher.tracker:
-            mark, blind = Bookmark(), 0
+            mark = Bookmark()
             mark.add(keys_of(reader.read(watcher.early)))
-        grown = self._head == watcher.mark.head[: len(self._head)] or (
-            self._head[: len(watcher.mark.head) - 1] == watcher.mark.head[:-1] != []
-        )
         skipped = int((lines.number <= blind).sum())
         reader.cells(lines.text[: min(skipped, HEAD)])  # for its header
         lines = lines.part(skipped)
         rows = copy.deepcopy(reader).read(lines.text)
         good = rows.line[np.isfinite(rows.values[:, 0])]
         count, reached = mark.overlap(keys_of(rows), grown)
-        if not reached or not len(good):
+        if not (reached and len(rows.line)):
             reader.cells(lines.text[:HEAD])
             return lines.part(max(len(lines.text) - KEPT, 0)), False
+        if blind and len(mark.keys) and len(good) and not count:
+            raise ValueError("it starts as the last run's input did, but then differs")
         start = int(good[count - 1]) + 1 if count else 0
-        if grown and count:  # faulty lines after the last row were reported too
-            start += int(
-                (
-                    lines.number[start : good[count] if count < len(good) else None]
-                    <= watcher.mark.lines
-                ).sum()
-            )
+        if grown and (count or not len(good)):  # the faulty lines that follow were reported too
+            following = good[count] if count < len(good) else None
+            start += int((lines.number[start:following] <= read).sum())
         reader.cells(lines.text[:start])
         if start or skipped:
             say(f"Resuming after line {lines.number[start - 1] if start else blind}.")
@@ -124,8 +121,3 @@ class Keeper:
             now = [lines.text[at] for at in np.flatnonzero(lines.number == number)]
             if now and now[0] != text and now[0].startswith(text):
                 self.watcher, self._undo = self.watcher.restored(before), None
-
-
-def _with_end(batches: Iterator[Lines]) -> Iterator[Lines | None]:
-    yield from batches
-    yield None
