@@ -53,7 +53,7 @@ def test_weights_rhythms_and_shards(make, rng):
     is_calibrated(shards[0].merge(shards[1]).novelty(source(5000)))
 
 
-@pytest.mark.parametrize("dim", [1, 4, 12, 64])
+@pytest.mark.parametrize("dim", [1, 4, 8, 12, 64])
 @pytest.mark.parametrize("capacity", [32_768, 400])
 def test_with_nothing_given(rng, device, dim, capacity):
     mixing, centres = rng.normal(size=(dim, dim)) / np.arange(1, dim + 1), rng.normal(size=(5, dim))

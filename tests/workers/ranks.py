@@ -1,6 +1,7 @@
 """Run under torchrun with two processes: the layer on each rank."""
 
 import copy
+import os
 
 import torch
 import torch.distributed as dist
@@ -67,4 +68,5 @@ if __name__ == "__main__":
         sharded(kind, dist.get_rank())
     dist.barrier()
     dist.destroy_process_group()
-    print("agreed")
+    print("agreed", flush=True)
+    os._exit(0)  # gloo can abort while the interpreter tears down a device mesh

@@ -92,7 +92,7 @@ def _log_height_without(storage: Storage, rows: Tensor, own: Tensor) -> Tensor:
     Where too little is left to trust, the nearest other witness stands for the nearest row.
     """
     space = storage.space
-    left = storage.log_height(rows).exp() - own
+    left = storage.log_height(rows).exp() - storage.own_height(rows, own)
     least = own.clamp_min(1e-290) * storage.precision
     log_height = left.maximum(least).log() - (1 - own).clamp_min(0.5).log()
     lost = left <= least

@@ -75,12 +75,15 @@ class FoamLayer(nn.Module):
             good = good & present
         clean = torch.where(good[:, None], rows, 0)
         result = self._train(clean, rows, present) if self.training else self._read(clean)
-        absent = math.nan if present is None else torch.where(present, math.nan, 0.0).to(result)
-        if self.output == "recall":
-            result = torch.where(good, result.T, absent).T.reshape((*shape, rows.shape[1]))
-            dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else rows.dtype
-        else:
-            result, dtype = torch.where(good, result, absent).reshape(shape), rows.dtype
+        kept = (*shape, 1) if self.output == "recall" else shape
+        absent = (
+            math.nan
+            if present is None
+            else torch.where(present, math.nan, 0.0).to(result).view(kept)
+        )
+        result = torch.where(good.view(kept), result.view((*shape, *result.shape[1:])), absent)
+        as_given = self.output == "recall" and isinstance(x, Tensor) and x.is_floating_point()
+        dtype = x.dtype if as_given else rows.dtype
         return result.to(given.device if isinstance(x, Tensor) else rows.device, dtype)
 
     def _read(self, rows: Tensor) -> Tensor:

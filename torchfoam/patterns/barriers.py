@@ -42,7 +42,7 @@ _LINE = 0.3  # the same allowance for one column, where the neighbourhoods are w
 _FULL, _SLIGHT = 19.0, 0.85  # rows, and the standard errors that a smaller basin loses per e-fold
 _EVENNESS = 0.66  # the power of the graph's noise by which the standard errors shrink
 _BY_SIZE, _BY_DIP = 0.35, 0.6  # how much the smaller's log size, and the dip, delay a merge
-_LONGEST = 6.0  # length to width, past which a shape is no likelier to break
+_LONGEST = 4.0  # length to width, past which a shape is no likelier to break
 _STRAY_EDGE = 0.03  # of a neighbourhood; it keeps the ratio of the counts finite
 
 

@@ -10,7 +10,7 @@ from .sample import WIDE, Periodic, Sample
 
 _FARTHEST = 1e9  # units; a wilder value is put here
 # With few columns, they are stretched until the neighbourhoods of some rows are round.
-_ROUNDS, _ROUND_ENOUGH = 8, 1.2  # at most; and the ratio of variances at which they stop
+_ROUNDS, _ROUND_ENOUGH = 8, 1.12  # at most; and the ratio of variances at which they stop
 _TRIED = 800  # rows
 _AROUND = 16  # neighbours
 _FLATTEST = 0.05  # of the mean variance; no round stretches a direction more than this one

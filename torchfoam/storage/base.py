@@ -150,6 +150,10 @@ class Storage(ABC):
     def log_height(self, x: Tensor) -> Tensor:
         """At float64 rows, continued so that it goes on falling with distance. No gradient."""
 
+    def own_height(self, rows: Tensor, share: Tensor) -> Tensor:
+        """How much of the height at learned rows is due to them, given their shares of the mass."""
+        return share
+
     def typical_rows(self, count: int) -> Tensor:
         """Like those learned: draws, with the blur of the dents undone to first order."""
         draws = self.draw(count, torch.Generator().manual_seed(0))
