@@ -154,17 +154,22 @@ class Points(Storage):
         return self.sums().force(x)
 
     def own_height(self, rows: Tensor, share: Tensor) -> Tensor:
-        """Without a row, the merged dent that holds it is lighter, and lies further from it."""
+        """Without a row, the merged dent that holds it is lighter, narrower and further off."""
         space, table = self.space, self.buffer
         if not table[:, -1].any():
             return share
         places = space.embed(table[:, :-2])
         dent = table[backend(rows).neighbours(places, space.embed(rows), 1)[:, 0]]
-        variance, weight = fields.variance(dent[:, -1], space.dim), dent[:, -2] / self.total
-        fall = space.offset(dent[:, :-2], rows).square().sum(1) / (2 * variance)
+        weight, spread = dent[:, -2] / self.total, dent[:, -1]
+        square = space.offset(dent[:, :-2], rows).square().sum(1)
         rest = (1 - share / weight).clamp_min(1e-9)
-        change = (-fall).exp() - rest * (-fall / rest**2).exp()
-        return weight * variance ** (-space.dim / 2) * change
+        narrower = ((spread - square / space.dim * (1 - rest) / rest) / rest).clamp_min(0)
+
+        def height(spread: Tensor, square: Tensor) -> Tensor:
+            variance = fields.variance(spread, space.dim)
+            return variance ** (-space.dim / 2) * (-square / (2 * variance)).exp()
+
+        return weight * (height(spread, square) - rest * height(narrower, square / rest**2))
 
     def typical_rows(self, count: int) -> Tensor:
         return self.buffer[evenly(self.buffer[:, -2], count), :-2]
