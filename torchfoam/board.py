@@ -92,8 +92,8 @@ def log_model(writer: Any, model: nn.Module, step: int, *, projector: bool = Tru
         }
         if isinstance(foam, PointFoam):
             scalars["fill"] = foam.size / foam.capacity
-        if layer.latest is not None and foam.space.usable(layer.latest).any():
-            novelty = foam.novelty(layer.latest[foam.space.usable(layer.latest)], learned=True)
+        if layer.latest is not None and (usable := foam.space.usable(layer.latest)).any():
+            novelty = foam.novelty(layer.latest[usable], learned=True)
             scalars["novelty"] = float(novelty.mean())
             writer.add_histogram(f"{tag}/novelty_of_rows", novelty, step, np.linspace(0, 1, 21))
         for key, value in scalars.items():
