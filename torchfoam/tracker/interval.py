@@ -9,6 +9,7 @@ import torch
 PATIENCE = 5.0  #: unexpected rows without a state that bring a refresh forward
 _LEAK = 0.3  # of a doubtful row, for each row that passes
 _EXPECTED = 2.5  # times the false alarm rate; that many rows without a state are no surprise
+_SAVED = "rows", "level", "home", "novel", "age"  # the keys of a packed `Judged`
 
 
 class Judged(NamedTuple):
@@ -32,13 +33,11 @@ class Judged(NamedTuple):
         return Judged(*(each[which] for each in self))
 
     def pack(self) -> dict[str, Any]:
-        keys = "rows", "level", "home", "novel", "age"
-        return {key: torch.tensor(each, device="cpu") for key, each in zip(keys, self, strict=True)}
+        return {key: torch.tensor(getattr(self, key), device="cpu") for key in _SAVED}
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any]) -> "Judged":
-        keys = "rows", "level", "home", "novel", "age"
-        return cls(*(packed[key].cpu().numpy().copy() for key in keys))
+        return cls(*(packed[key].cpu().numpy().copy() for key in _SAVED))
 
 
 class Interval:
