@@ -80,3 +80,11 @@ def test_sample_weights():
     assert _compat.sample_weights(2, 3).tolist() == [2, 2, 2]
     with pytest.raises(ValueError, match="Negative"):
         _compat.sample_weights([1, -1], 2)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
+def test_onednn_product():
+    a, b = torch.randn(2, 40, 30, generator=torch.Generator().manual_seed(0))
+    with torch.autocast("cpu"):
+        found = _compat.onednn_product(a, b), _compat.onednn_product(a.T.contiguous(), b.T)
+    torch.testing.assert_close(found, (a @ b.T, a.T @ b))

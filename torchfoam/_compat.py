@@ -57,6 +57,11 @@ def openmp_parallel() -> Any:
     return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
+def onednn_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """`a @ b.T` of float32 CPU matrices. The public route to oneDNN copies all three."""
+    return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
+
+
 def sample_weights(given: Any, rows: int) -> np.ndarray:
     """One float64 weight per row, checked with scikit-learn's own messages."""
     from sklearn.utils.validation import _check_sample_weight

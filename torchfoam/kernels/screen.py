@@ -17,6 +17,7 @@ from torch import Tensor
 from . import fields as f
 from . import reference
 from .fields import Dents
+from .product import product
 
 FARTHEST = 1e15  # bandwidths. Clamping shortens distances, so the bounds hold and stay finite
 _AT_ONCE = 1 << 24  # numbers
@@ -163,36 +164,24 @@ def tiles(
     shape: tuple[int, int],
     barred: Tensor | None = None,
 ) -> Iterator[tuple[slice, slice, Tensor]]:
-    """Rows, dents and the bounds on their log terms, at most `shape` of them at a time.
-
-    A tile is `(blocks, rows, dents in a block)`. On a CPU a batch of small products is the
-    fastest; elsewhere there is one block. All the tiles share one piece of memory.
-    """
+    """Rows, dents and the bounds on their log terms, at most `shape` of them at a time."""
     screen, size = dents.screen, padded(len(dents.table))
-    height, width = min(shape[0], max(len(left), 1)), min(shape[1], size)
-    memory = left.new_empty(height * width)
+    height, width = shape
     if barred is not None:
         penalty = left.new_zeros(size)
         penalty[: len(barred)].masked_fill_(barred, -math.inf)
     for first in range(0, size, width):
         span = slice(first, min(first + width, size))
-        factors = blocks(screen, span)
+        factors = screen.factors[span]
         unknown_part = None if known is None else _axis_parts(factors, screen.rounding)
         for start in range(0, len(left), height):
             rows = slice(start, min(start + height, len(left)))
-            tile = memory[: (rows.stop - start) * (span.stop - first)]
-            tile = tile.view(len(factors), rows.stop - start, -1)
-            torch.bmm(left[rows].expand(len(tile), -1, -1), factors.mT, out=tile)
+            tile = product(left[rows], factors)
             if known is not None and unknown_part is not None:
-                tile.baddbmm_((~known[rows]).float().expand(len(tile), -1, -1), unknown_part.mT)
+                tile += product((~known[rows]).float(), unknown_part)
             if barred is not None:
-                tile += penalty[span].view(len(tile), 1, -1)
+                tile += penalty[span]
             yield rows, span, tile
-
-
-def blocks(screen: Screen, span: slice) -> Tensor:
-    factors = screen.factors[span]
-    return factors.view(-1, BLOCK if factors.is_cpu else len(factors), factors.shape[1])
 
 
 def _axis_parts(factors: Tensor, rounding: float) -> Tensor:
@@ -203,6 +192,6 @@ def _axis_parts(factors: Tensor, rounding: float) -> Tensor:
 
 def bulk_score(screen: Screen, left: Tensor, weights: Tensor, span: slice) -> Tensor:
     """The weighted sum of each dent's offset over its variance, in bandwidths."""
-    sums = torch.empty_like(left).addbmm_(weights, blocks(screen, span), beta=0)
+    sums = product(weights, screen.factors[span].T)
     # The last column is minus half the precision, up to the rounding that the product has anyway.
     return torch.addcmul(sums[:, :-_EXTRA], left[:, :-_EXTRA], sums[:, -1:], value=2)

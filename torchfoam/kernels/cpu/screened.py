@@ -11,8 +11,7 @@ from torch import Tensor
 from .. import fields as f
 from .. import reference, screen
 from ..fields import Dents
-from ..screen import BLOCK
-from .launch import each_row, inline, kernel, reordering
+from .launch import each_row, kernel, reordering
 from .simd import exp, largest, load, maximum, pointer, store, total
 
 _BOUNDS, _WIDEST = 1 << 20, 4096  # in a tile, so that it stays in the last cache; dents in it
@@ -79,20 +78,14 @@ def pull(into: Any, centre: Any, x: Any, share: float) -> None:
         into[axis] += share * (centre[axis] - x[axis])
 
 
-@inline
-def _place(tile: Any, row: int, dent: int) -> int:
-    """Where a row's bound for a dent stands in the flat tile."""
-    return (dent // BLOCK * tile.shape[1] + row) * BLOCK + dent % BLOCK
-
-
 @reordering
-def _run_tops(tile: Any, row: int, tops: Any) -> int:
+def _run_tops(bounds: Any, tops: Any) -> int:
     """Fill in the greatest bound of each run, and give the dent with the greatest of all."""
-    bounds, best = pointer(tile), 0
+    best = 0
     for run in range(len(tops)):
-        tops[run] = largest(load(bounds, _place(tile, row, run * _WIDTH), _RUN))
+        tops[run] = largest(load(bounds, run * _WIDTH, _RUN))
         best = run if tops[run] > tops[best] else best
-    at = _place(tile, row, best * _WIDTH)
+    at = best * _WIDTH
     for step in range(_WIDTH):
         if bounds[at + step] == tops[best]:
             return best * _WIDTH + step
@@ -120,7 +113,7 @@ def _sum(tile: Any, dents: Any, queries: Any, sums: Any, rule: Any, first: int, 
     x, known, own_slack = queries
     top, mass, pulled, crowded = sums
     negligible, tolerance, widest = rule
-    bounds, dim = pointer(tile), x.shape[1]
+    dim = x.shape[1]
     tops, scale, here = np.empty(len(slack) // _WIDTH), np.empty(dim), np.empty(dim)
     axes = _scale_of(bandwidth, known, first, scale)
     for row in range(first, last):
@@ -130,28 +123,28 @@ def _sum(tile: Any, dents: Any, queries: Any, sums: Any, rule: Any, first: int, 
             here[axis] = -reach if here[axis] < -reach else here[axis]
         if len(known):
             axes = _scale_of(bandwidth, known, row, scale)
-        best = min(_run_tops(tile, row, tops), len(table) - 1)
+        bounds = pointer(tile[row])
+        best = min(_run_tops(bounds, tops), len(table) - 1)
         _raise(sums, row, term(table, best, here, scale, axes, widest)[0])
         # With little slack at the greatest bound, no term can lie much above `top`.
         if tolerance and slack[best] + own_slack[row] < 1:
-            count = _count_over(tile, row, tops, top[row] - log_unit - negligible)
+            count = _count_over(bounds, tops, top[row] - log_unit - negligible)
             crowded[row] = count * _CROWD > len(table)
         for run in range(len(tops)):
             start = run * _WIDTH
-            at = _place(tile, row, start)
             if crowded[row]:
                 error = load(pointer(slack), start, _RUN) + own_slack[row]
-                below = load(bounds, at, _RUN) - (top[row] - log_unit)
+                below = load(bounds, start, _RUN) - (top[row] - log_unit)
                 share = exp(maximum(below - error, _FAINTEST))
                 if largest(error) < 1 and largest(error * share) < tolerance:
                     mass[row] += total(share)
-                    store(bounds, at, share)
+                    store(bounds, start, share)
                     continue
             elif not tops[run] >= top[row] - log_unit - negligible:
                 continue
             for dent in range(start, start + _WIDTH):
-                gap = bounds[at + dent - start] - (top[row] - log_unit)
-                bounds[at + dent - start] = 0
+                gap = bounds[dent] - (top[row] - log_unit)
+                bounds[dent] = 0
                 if dent >= len(table) or not gap >= -negligible:
                     continue
                 doubt = slack[dent] + own_slack[row]
@@ -159,7 +152,7 @@ def _sum(tile: Any, dents: Any, queries: Any, sums: Any, rule: Any, first: int, 
                     weight = math.exp(gap - doubt)
                     if doubt * weight < tolerance:
                         mass[row] += weight
-                        bounds[at + dent - start] = weight
+                        bounds[dent] = weight
                         continue
                 log_term, precision = term(table, dent, here, scale, axes, widest)
                 if not crowded[row]:
@@ -185,11 +178,11 @@ def _raise(sums: Any, row: int, log_term: float) -> None:
 
 
 @reordering
-def _count_over(tile: Any, row: int, tops: Any, least: float) -> int:
-    bounds, count, limit = pointer(tile), 0, np.float32(least)
+def _count_over(bounds: Any, tops: Any, least: float) -> int:
+    count, limit = 0, np.float32(least)
     for run in range(len(tops)):
         if tops[run] >= least:
-            at = _place(tile, row, run * _WIDTH)
+            at = run * _WIDTH
             for step in range(_WIDTH):
                 count += bounds[at + step] >= limit
     return count
@@ -198,12 +191,8 @@ def _count_over(tile: Any, row: int, tops: Any, least: float) -> int:
 def sums(dents: Dents, x: Tensor, known: Tensor | None, moments: int) -> tuple[Tensor, Tensor]:
     """The log height, and the first `moments` of: the gradient, the mean offset to the dents."""
     count, dim = x.shape
-    left, rows, frame = (
-        queries(dents, x, known),
-        x.numpy(),
-        dents.frame.numpy(),
-    )
-    screened, bandwidth = dents.screen, frame[f.BANDWIDTH]
+    left, rows = queries(dents, x, known), x.numpy()
+    screened, bandwidth = dents.screen, dents.frame.numpy()[f.BANDWIDTH]
     mask = np.zeros((0, dim), bool) if known is None else known.numpy()
     own_slack = left.numpy()[:, -1] * np.float32(screened.rounding)
     top, mass, pulled = np.full(count, -np.inf), np.zeros(count), np.zeros((count, moments * dim))
@@ -214,11 +203,11 @@ def sums(dents: Dents, x: Tensor, known: Tensor | None, moments: int) -> tuple[T
         block = (table[span], slack[span], bandwidth, log_unit)
         given = (rows[part], mask[part], own_slack[part])
         running = (top[part], mass[part], pulled[part], crowded)
-        cost = len(tile) * BLOCK / 4 + 3 * dim
+        cost = tile.shape[1] / 4 + 3 * dim
         each_row(_sum, len(crowded), cost, tile.numpy(), block, given, running, rule)
         if moments and crowded.any():
             which = slice(None) if crowded.all() else np.flatnonzero(crowded)
-            bulk = screen.bulk_score(screened, left[part][which], tile[:, which], span)
+            bulk = screen.bulk_score(screened, left[part][which], tile[which], span)
             pulled[part][which] += bulk.numpy() * bandwidth
     pulled /= mass[:, None]
     if moments:
@@ -230,11 +219,11 @@ def sums(dents: Dents, x: Tensor, known: Tensor | None, moments: int) -> tuple[T
 def _shortlist(tile: Any, offset: int, window: Any, found: Any, first: int, last: int) -> None:
     """Keep each row's greatest bounds in order, down to `window` below the greatest of all."""
     values, indices, lengths = found
-    bounds, room = pointer(tile), values.shape[1]
-    tops = np.empty(len(tile) * BLOCK // _WIDTH)
+    room, tops = values.shape[1], np.empty(tile.shape[1] // _WIDTH)
     for row in range(first, last):
         kept, which, filled = values[row], indices[row], lengths[row]
-        greatest = tops[_run_tops(tile, row, tops) // _WIDTH]
+        bounds = pointer(tile[row])
+        greatest = tops[_run_tops(bounds, tops) // _WIDTH]
         least = max((max(greatest, kept[0]) if filled else greatest) - window[row], _NONE)
         if len(tops) > 2 * room:  # as many runs as there is room have a bound this great
             least = max(least, np.partition(tops, len(tops) - room)[len(tops) - room])
@@ -243,7 +232,7 @@ def _shortlist(tile: Any, offset: int, window: Any, found: Any, first: int, last
         for run in range(len(tops)):
             if not tops[run] >= least:
                 continue
-            start = _place(tile, row, run * _WIDTH)
+            start = run * _WIDTH
             for step in range(_WIDTH):
                 bound = bounds[start + step]
                 if bound >= least and (filled < room or bound > kept[room - 1]):
@@ -265,8 +254,8 @@ def shortlists(
     lengths = np.zeros(len(left), np.int64)
     for part, span, tile in screen.tiles(dents, left, known, _shape(dents), barred):
         found = values[part], indices[part], lengths[part]
-        cost = len(tile) * BLOCK / 2
-        each_row(_shortlist, tile.shape[1], cost, tile.numpy(), span.start, window[part], found)
+        cost = tile.shape[1] / 2
+        each_row(_shortlist, len(tile), cost, tile.numpy(), span.start, window[part], found)
     return values, indices, lengths
 
 

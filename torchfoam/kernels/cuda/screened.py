@@ -201,7 +201,7 @@ def sums(dents: Dents, x: Tensor, known: Tensor | None, moments: int) -> tuple[T
         field = tile, dents.table, dents.frame, screened.slack, screened.log_unit
         given = x[rows], (x if known is None else known)[rows], left[rows], value[rows], found[rows]
         rule = len(dents.table), span.stop, screened.rounding, f.negligible(dents, x), tolerance
-        launch(refine_kernel, tile.shape[1], *field, *given, *rule, log_gain, **options)
+        launch(refine_kernel, len(tile), *field, *given, *rule, log_gain, **options)
         if moments and tolerance:
             bulk = screen.bulk_score(screened, left[rows], tile, span) * found[rows, -1:]
             found[rows, :dim].addcdiv_(bulk, dents.frame[f.BANDWIDTH])
@@ -212,7 +212,7 @@ def _greatest(
     dents: Dents, left: Tensor, count: int, known: Tensor | None, barred: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     tiles = screen.tiles(dents, left, known, _shape(dents), barred)
-    parts = [tile[0].topk(count) for _, _, tile in tiles]
+    parts = [tile.topk(count) for _, _, tile in tiles]
     values, indices = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
     return values, indices
 
