@@ -1,8 +1,8 @@
 """Hum and rumble: narrow bands that sound all the time, well below the music."""
 
-import torch
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
-from torch.nn.functional import max_pool1d, pad
 
 _LOOKED_AT = 200  # frames
 _ALWAYS = 0.2  # the quantile over time that is a bin's floor
@@ -23,31 +23,41 @@ _MAINS = 72.0  # Hz, up to which the hum itself spreads
 
 def without_hum(spectra: Tensor, rate: int) -> Tensor:
     """`(batch, frames, bins)` of power, with such bands levelled, in place, to the noise around."""
-    hz = torch.linspace(0, rate / 2, spectra.shape[-1], device=spectra.device)
-    some = spectra[:, :: 1 + spectra.shape[1] // _LOOKED_AT]
-    total = some.sum(2, keepdim=True)
-    loudest = total.amax(1, keepdim=True)
-    silent = total <= 1e-9 * loudest
-    ordered, heard = some.masked_fill(silent, torch.inf).sort(1).values, (~silent).sum(1, True)
-    least, floor, usual = (
-        ordered.gather(1, (part * heard).long().expand_as(some[:, :1])).nan_to_num(posinf=0)
-        for part in (_ALWAYS / 2, _ALWAYS, 2 * _ALWAYS)
-    )
-    noise = pad(floor, (_AROUND, _AROUND), "reflect").unfold(2, 2 * _AROUND + 1, 1)
-    noise = noise.kthvalue(_AROUND * 2 // 3).values
-    strong = floor > torch.where(hz < _MAINS, _BASS, _STRONG) * floor.amax(2, keepdim=True)
-    lowest = hz.where(strong, torch.inf).amin(2, keepdim=True)
-    under = (hz < (_UNDER * lowest).clamp_min(_MAINS)) & ~max_pool1d(strong.float(), 3, 1, 1).bool()
-    held = floor.sum(2, keepdim=True) > _QUIET * loudest
-    band = (floor > _NARROW * noise) & (usual < _STEADY * least) & (under | ~held)
-    root = (floor * band * (hz < _RUMBLE)).amax(2, keepdim=True)
-    band &= (hz < _RUMBLE) | (floor < _OVERTONES * root)
-    band &= (floor * band).sum(2, keepdim=True) > _HARMLESS * loudest
-    bins = int(_HIGHEST / rate * 2 * spectra.shape[-1])
-    ceiling, kept = (
-        (torch.where(hz < _RUMBLE, _PEAKS, _BEATS) * floor * band)[..., :bins],
-        (noise / (floor + 1e-30))[..., :bins],
-    )
-    low = spectra[..., :bins]
-    low -= low.minimum(ceiling) * (1 - kept.clamp_max(1))
+    some = spectra[:, :: 1 + spectra.shape[1] // _LOOKED_AT].mT.contiguous().cpu().numpy()
+    floor, noise, band = _bands(some, rate)
+    hz = np.linspace(0, rate / 2, spectra.shape[-1])
+    bins = int(_HIGHEST / rate * 2 * len(hz))
+    if band[:, :bins].any():
+        ceiling = np.where(hz < _RUMBLE, _PEAKS, _BEATS) * floor * band
+        excess = 1 - np.minimum(noise / (floor + 1e-30), 1)
+        low = spectra[..., :bins]
+        most, part = low.new_tensor(np.stack([ceiling, excess])[:, :, None, :bins])
+        low -= low.minimum(most) * part
     return spectra
+
+
+def _bands(some: np.ndarray, rate: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From `(batch, bins, frames)`: each bin's floor, the noise around it, and if it is hum."""
+    hz = np.linspace(0, rate / 2, some.shape[1])
+    total = some.sum(1, keepdims=True)
+    loudest = total.max(2)
+    heard = total > 1e-9 * loudest[..., None]
+    ranks = np.array([_ALWAYS / 2, _ALWAYS, 2 * _ALWAYS]) * heard.sum(2, keepdims=True)
+    quantiles = np.take_along_axis(np.sort(np.where(heard, some, np.inf)), ranks.astype(int), 2)
+    least, floor, usual = np.moveaxis(np.nan_to_num(quantiles, posinf=0), 2, 0)
+    noise = np.sort(_around(floor, _AROUND))[..., _AROUND * 2 // 3 - 1]
+    strong = floor > np.where(hz < _MAINS, _BASS, _STRONG) * floor.max(1, keepdims=True)
+    lowest = np.where(strong, hz, np.inf).min(1, keepdims=True)
+    under = (hz < np.maximum(_UNDER * lowest, _MAINS)) & ~_around(strong, 1).any(2)
+    held = floor.sum(1, keepdims=True) > _QUIET * loudest
+    band = (floor > _NARROW * noise) & (usual < _STEADY * least) & (under | ~held)
+    root = (floor * band * (hz < _RUMBLE)).max(1, keepdims=True)
+    band &= (hz < _RUMBLE) | (floor < _OVERTONES * root)
+    band &= (floor * band).sum(1, keepdims=True) > _HARMLESS * loudest
+    return floor, noise, band
+
+
+def _around(bins: np.ndarray, reach: int) -> np.ndarray:
+    """For each of `(batch, bins)`, those within `reach` of it."""
+    padded = np.pad(bins, ((0, 0), (reach, reach)), "reflect")
+    return sliding_window_view(padded, 2 * reach + 1, 1)

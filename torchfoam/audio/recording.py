@@ -13,7 +13,8 @@ from ..saving import PathLike
 from ..tensors import as_float_tensor
 from .files import blocks_of, rate_of
 
-_PIECE = 22  # seconds; with its margins, a length that FFTs like
+_PIECE = 24  # seconds
+_BLOCK = 6  # of those, with a margin at either end, make one FFT; a batch of them shares its plan
 _INAUDIBLE = 20  # Hz, below which an offset and rumble are faded out
 MAX_RATE = 768_000
 
@@ -45,8 +46,8 @@ class Recording:
     def pieces(self, rates: Sequence[int]) -> Iterator[tuple[list[Tensor], float]]:
         """Consecutive pieces, resampled to each of `rates`, and how many seconds each covers.
 
-        A piece is `(batch, samples)`, with one more second at either end. Pieces start on whole
-        seconds, so time never drifts.
+        A piece is `(batch, samples)`, with a second or more to spare at either end. Pieces start
+        on whole seconds, so time never drifts.
         """
         rate, held = self.rate, 0
         pending: list[Tensor] = []
@@ -60,22 +61,25 @@ class Recording:
                     yield self._resample(joined[:, : (_PIECE + 2) * rate], rates), _PIECE
                     pending, held = [joined[:, _PIECE * rate :]], held - _PIECE * rate
         if held:
-            padding = pending[0].new_zeros(len(pending[0]), -held % rate + rate)
+            padding = pending[0].new_zeros(len(pending[0]), -held % (_BLOCK * rate) + rate)
             yield self._resample(torch.cat([*pending, padding], 1), rates), held / rate
 
     def _resample(self, piece: Tensor, rates: Sequence[int]) -> list[Tensor]:
-        """Band-limit by one FFT, tapering the top tenth of each band so that nothing rings."""
-        seconds = piece.shape[1] // self.rate
-        spectrum = torch.fft.rfft(piece.float(), norm="forward")
-        if not torch.view_as_real(spectrum[:, 0]).isfinite().all():
+        """Band-limit by FFTs, tapering the top tenth of each band so that nothing rings."""
+        seconds = _BLOCK + 2
+        blocks = piece.float().unfold(1, seconds * self.rate, _BLOCK * self.rate)
+        spectrum = torch.fft.rfft(blocks, norm="forward")
+        if not torch.view_as_real(spectrum[..., 0]).isfinite().all():
             raise ValueError(f"{self.name} holds samples that are inf or NaN")
-        spectrum[:, : _INAUDIBLE * seconds] *= _fade(_INAUDIBLE * seconds, piece.device).flip(0)
+        spectrum[..., : _INAUDIBLE * seconds] *= _fade(_INAUDIBLE * seconds, piece.device).flip(0)
         results = []
         for rate in rates:
-            band = spectrum[:, : min(rate, self.rate) * seconds // 2].clone()
-            edge = band.shape[1] // 10
-            band[:, -edge:] *= _fade(edge, piece.device)
-            results.append(torch.fft.irfft(band, rate * seconds, norm="forward"))
+            band = spectrum[..., : min(rate, self.rate) * seconds // 2].clone()
+            edge = band.shape[2] // 10
+            band[..., -edge:] *= _fade(edge, piece.device)
+            sound = torch.fft.irfft(band, rate * seconds, norm="forward")
+            middles = sound[..., rate:-rate].unbind(1)
+            results.append(torch.cat([sound[:, 0, :rate], *middles, sound[:, -1, -rate:]], 1))
         return results
 
     def require(self, duration: float, least: float) -> None:
