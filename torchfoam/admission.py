@@ -5,6 +5,7 @@ others have just come to the same place, and only if the grid then stays modest.
 """
 
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -53,10 +54,17 @@ class Admission:
         self.turned_away *= last == len(rows) - 1
         return admitted
 
+    def pack(self) -> tuple[Any, int]:
+        return list(self.waiting), self.turned_away
+
+    def load(self, packed: tuple[Any, int]) -> None:
+        self.waiting, self.turned_away = list(packed[0]), packed[1]
+
 
 def near(foam: GridFoam, box: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
     """Which rows lie in the memory's `box`, or so close that reaching them costs little."""
-    return within(reach(foam, box), rows)
+    low, high = reach(foam, box)
+    return ((rows > low) & (rows < high)).all(1)
 
 
 def reach(foam: GridFoam, box: np.ndarray | None) -> np.ndarray:
@@ -72,10 +80,6 @@ def reach(foam: GridFoam, box: np.ndarray | None) -> np.ndarray:
     for axis, ends in foam.bounds.items():
         result[:, axis] = ends + outwards[:, 0] * _BEYOND_BOUNDS * widths[axis]
     return result
-
-
-def within(box: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return np.logical_and.reduce((rows > box[0]) & (rows < box[1]), 1)
 
 
 def bulk(rows: np.ndarray) -> np.ndarray:

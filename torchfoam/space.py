@@ -45,7 +45,10 @@ class Space:
         with torch.inference_mode(False):  # autograd cannot use a tensor made in that mode
             self.frame = torch.tensor(self.settings, dtype=torch.float64, device=device)
         self.device = self.frame.device
-        self.is_plain = self.frame.is_cpu and not self.periodic
+        #: The shapes of one row that may take a short cut, and whether each is nested.
+        self.single_shapes: dict[tuple[int, ...], bool] = {}
+        if self.frame.is_cpu and not self.periodic:
+            self.single_shapes = {(1, dim): True} | ({(dim,): False} if dim > 1 else {})
         #: The log density at the centre of a lone dent.
         self.log_peak = -sum(math.log(width * math.sqrt(2 * math.pi)) for width in self.widths)
         self.farthest = FARTHEST * min(self.widths)  #: the largest usable value

@@ -1,6 +1,9 @@
 """Arguments as tensors, or an error that names them."""
 
 import math
+import struct
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -35,8 +38,16 @@ def as_float_tensor(value: Any, name: str) -> Tensor:
     return torch.from_numpy(array if flags.c_contiguous and flags.writeable else array.copy())
 
 
+@cache
+def packer(count: int) -> Callable[..., None]:
+    """Writes so many float64 numbers at a byte offset, faster than an array takes them."""
+    return struct.Struct(f"{count}d").pack_into
+
+
 def per_row(value: Any, name: str, shape: tuple[int, ...], device: torch.device) -> Amount:
     """A number, or one for each row, that is finite and not negative."""
+    if type(value) is float and 0 <= value < math.inf:
+        return value
     if isinstance(value, (float, int)):
         return non_negative(value, name)
     values = as_float_tensor(value, name).detach().to(device, torch.float64)

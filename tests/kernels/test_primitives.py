@@ -183,3 +183,13 @@ def test_cell_keys(case):
     x = case.rows()
     rule = case.tensor([[-12] * case.dim, [2] * case.dim, 50 ** np.arange(case.dim)])
     assert torch.equal(case.kernels.cell_keys(x, rule), reference.cell_keys(x, rule))
+
+
+def test_distance_counts(case):
+    points = (2 * case.rows(torch.float64)).round() * 1.25  # with copies; a square is on no edge
+    weight = case.tensor(case.rng.random(len(points)))
+    found = case.kernels.distance_counts(points, weight, points[:9])
+    near(found, reference.distance_counts(points, weight, points[:9]), 1e-12)
+    squared = (points[:9, None] - points).square().sum(2)
+    near(found[:, -1], (squared == 0).double() @ weight, 1e-12)
+    near(found[:, : 8 * 48].sum(1), ((squared > 0) & (squared < 2**8)).double() @ weight, 1e-9)

@@ -12,6 +12,7 @@ from ..tensors import Amount
 LARGEST_GAIN = 1e100
 #: The most that the mass, or the storage's total, may be. Its inverse is no mass at all.
 LARGEST_MASS = 1e250
+_DOUBLINGS = 1 / math.log(2)  # in an e-folding
 _OLDEST = 700.0  # e-foldings; an older weight would be subnormal
 
 
@@ -43,8 +44,8 @@ class Clock(NamedTuple):
 
 
 def epoch(turnover: Any) -> Any:
-    """A whole number that rises each time two fifths of the memory are new."""
-    return (turnover * 2 + 0.3) // 1  # the offset keeps whole masses off the boundaries
+    """A whole number that rises each time half of the memory is new."""
+    return (turnover * _DOUBLINGS + 0.3) // 1  # the offset keeps whole masses off the boundaries
 
 
 def exposure(k: float, dt: Any) -> Any:

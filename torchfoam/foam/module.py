@@ -119,7 +119,7 @@ class FoamModule(nn.Module):
         self._slots = len(witnesses.rows)
         storage.borrowed = borrowed
         self._calibration: Calibration | None = None
-        self._witness_arrays: Any = None
+        self._witness_bytes: Any = None
         with torch.inference_mode(False):
             self._published = storage.space.frame.new_zeros(_CLOCK.size // 8)
             settings = storage.settings()
@@ -332,7 +332,7 @@ class FoamModule(nn.Module):
         with self._lock:
             storage = self._current()
             state = super().__getstate__()
-            for key in ("_lock", "_landscape", "_calibration", "_clock_memory", "_witness_arrays"):
+            for key in ("_lock", "_landscape", "_calibration", "_clock_memory", "_witness_bytes"):
                 state[key] = None
             state["_buffers"] = {key: each.clone() for key, each in state["_buffers"].items()}
             state["_witnesses"] = Witnesses(*(state["_buffers"][k] for k in _ADDED_IN_FORMAT_2))

@@ -24,7 +24,7 @@ class PointFoam(Foam):
     Args:
         dim: The number of columns.
         bandwidth: The standard deviation of a dent: one number, or one per axis. With None the
-            foam chooses it from what it remembers, and again whenever 40% of that is new. An
+            foam chooses it from what it remembers, and again whenever half of that is new. An
             `nn.Parameter` is trained with the rest of a model.
         forgetting: The paper's k, which is `log(2) / half-life`.
         capacity: The most dents to keep.
@@ -162,7 +162,7 @@ class PointFoam(Foam):
             self._set_bandwidth(chosen)
 
     def _current(self) -> Storage:
-        storage: Any = super()._current()
+        storage: Any = Foam._current(self)
         storage.trained = trained = self._parameters.get("bandwidth")
         if trained is not None and not (tracing() or trained.is_meta):
             with self._lock:

@@ -4,7 +4,7 @@ It serves a plain row, on the compiled CPU kernels, with no periodic axis. Each 
 whatever needs more, and the foam then takes its general path, which gives the same result.
 """
 
-import math
+from math import exp, floor, log
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from torch import Tensor, from_numpy
 
 from ..kernels import compiled_by_default
 from ..space import Space
+from ..tensors import packer
 from .clock import LARGEST_GAIN, epoch, exposure
 from .module import AUTOMATIC, FoamModule
-from .witnesses import slot_at
+from .witnesses import TURN
 
 _IS_FLOAT64 = {
     torch.float32: False,
@@ -24,19 +25,16 @@ _IS_FLOAT64 = {
     np.dtype("f8"): True,
 }
 _TRUE = np.ones(1, bool)
+_LARGEST_TOTAL = 1e50 * LARGEST_GAIN
 _LONGEST_DECAY = 100.0  # in e-foldings; past it the storage may need rescaling
 
 
 def _plain(space: Space, x: Any) -> tuple[list[float], bool, bool] | None:
     """The values of a row that suits, whether it is nested, and whether it is float64."""
-    if not (
-        compiled_by_default() and space.is_plain and (type(x) is Tensor or type(x) is np.ndarray)
-    ):
+    if not ((type(x) is Tensor or type(x) is np.ndarray) and compiled_by_default()):
         return None
-    shape = x.shape
-    nested = shape == (1, space.dim)
-    is_float64 = _IS_FLOAT64.get(x.dtype)
-    if is_float64 is None or not (nested or (shape == (space.dim,) and space.dim > 1)):
+    nested, is_float64 = space.single_shapes.get(x.shape), _IS_FLOAT64.get(x.dtype)
+    if nested is None or is_float64 is None:
         return None
     return x.tolist()[0] if nested else x.tolist(), nested, is_float64
 
@@ -47,38 +45,36 @@ def learn(foam: FoamModule, x: Any, dt: float) -> bool:
     row = _plain(foam._storage.space, x)
     if not (row and 0 < dt < LARGEST_GAIN and k * dt < _LONGEST_DECAY):
         return False
-    decay = math.exp(-k * dt) if k else 1.0
+    decay = exp(-k * dt) if k else 1.0
     weight = exposure(k, dt) if k else dt
     with foam._lock:
-        storage = foam._current()
-        clock = foam._clock
-        remembered = clock.mass * decay
-        if storage.borrowed or not storage.total < LARGEST_GAIN * remembered < 1e50 * LARGEST_GAIN:
+        storage, clock = foam._current(), foam._clock
+        remembered, total, least = clock[1] * decay, storage.total, storage.least_weight
+        if storage.borrowed or not total < LARGEST_GAIN * remembered < _LARGEST_TOTAL:
             return False
-        if not storage.least_weight * remembered < weight < remembered / storage.least_weight:
+        if not least * remembered < weight < remembered / least:
             return False
         after = clock.after((dt, weight, 1.0, 0.0), decay)
         age = k * after[0]
-        turnover = math.log(after[1]) + age
-        before = math.log(clock[1]) + k * clock[0]
+        before, turnover = log(clock[1]) + k * clock[0], log(after[1]) + age
         if foam._bandwidth_source == AUTOMATIC and epoch(turnover) != epoch(before):
             return False
-        if not storage.add_row(row[0], weight * storage.total / remembered):
+        if not storage.add_row(row[0], weight * total / remembered):
             return False
-        slots = foam._slots
-        if (stop := slot_at(turnover, slots)) != slot_at(before, slots):
-            _witness(foam, (stop - 1) % slots, row[0], math.log(weight) + age)
+        pace = foam._slots / TURN
+        if (stop := floor(turnover * pace)) > before * pace:
+            _witness(foam, (stop - 1) % foam._slots, row[0], log(weight) + age)
         foam._commit(after, row[2])
     return True
 
 
 def _witness(foam: FoamModule, slot: int, row: list[float], stamp: float) -> None:
     """As `Witnesses.take` does for a batch of one."""
-    if foam._witness_arrays is None:
-        foam._witness_arrays = [each.numpy() for each in foam._witnesses]
-    rows, stamps = foam._witness_arrays
-    rows[slot] = row
-    stamps[slot] = stamp
+    if foam._witness_bytes is None:
+        foam._witness_bytes = [each.numpy().data for each in foam._witnesses]
+    rows, stamps = foam._witness_bytes
+    packer(len(row))(rows, 8 * len(row) * slot, *row)
+    packer(2)(stamps, 16 * slot, stamp, stamp)
 
 
 def recall(foam: FoamModule, x: Any) -> tuple[Tensor, Tensor] | None:

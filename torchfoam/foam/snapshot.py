@@ -1,11 +1,14 @@
 """A foam as it stood at one moment, kept small and on the CPU, to judge many rows by."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
 
+from ..kernels import compiled_by_default, named, screen
+from ..kernels.fields import Dents
 from ..landscape import Landscape
 from ..storage import Points, Storage
 from .module import FoamModule
@@ -45,8 +48,25 @@ class Snapshot:
         return not self._storage.total
 
     def familiarity(self, rows: np.ndarray) -> np.ndarray:
-        """`Foam.familiarity` of usable float64 rows."""
-        return self._storage.log_height(torch.from_numpy(rows)).numpy() + self.space.log_peak
+        """`Foam.familiarity` of usable, contiguous float64 rows."""
+        if not self._storage.total:
+            return np.full(len(rows), -np.inf)
+        flat = self._storage.flat
+        found = self._reader(rows) if compiled_by_default() and self._reader else None
+        if found is None or (flat > -np.inf and np.minimum.reduce(found) <= flat):
+            found = self._storage.log_height(torch.from_numpy(rows)).numpy()
+        return found + self.space.log_peak
+
+    @cached_property
+    def _reader(self) -> Any:
+        """A short cut to `Storage.log_height`, down to its `flat` ground."""
+        field = self._storage.field()
+        return (
+            None if isinstance(field, Dents) and screen.suits(field) else named("cpu").Reader(field)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: each for key, each in vars(self).items() if key != "_reader"}
 
     def embed(self, rows: np.ndarray) -> np.ndarray:
         """As `Space.embed`."""

@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
+from torch.jit import is_tracing
 
 from .._compat import in_func_transform
 from . import reference
@@ -39,7 +40,7 @@ def use(name: str) -> Iterator[None]:
 
 def compiled_by_default() -> bool:
     """Whether CPU tensors go to the Numba loops just now."""
-    return not (is_compiling() or torch.jit.is_tracing()) and _chosen.get() in (None, "cpu")
+    return not (is_compiling() or is_tracing()) and _chosen.get() in (None, "cpu")
 
 
 def tracing() -> bool:
@@ -51,7 +52,7 @@ def refuse_capture(rows: Tensor) -> None:
     """Refuse recorders that would replay the kernels' launches with today's memory baked in."""
     if is_compiling():
         return
-    if torch.jit.is_tracing():
+    if is_tracing():
         raise RuntimeError(
             "torch.jit.trace cannot record a foam; use torch.export or torch.compile"
         )

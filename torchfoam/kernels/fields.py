@@ -33,6 +33,8 @@ TOLERANCE = 1e-4
 #: The most log height that a merged dent loses by being wider. In many dimensions its rows spread
 #: along few of them, and widening it along all would all but erase it.
 WIDENING_LOSS = 2.0
+#: Squared distances from 2⁻⁴⁰ to 2²⁴ are counted in eight bins to a doubling, by their bits.
+BINS, BIN_SHIFT, NEAREST_BIN = 512, 20, 8 * (127 - 40)
 
 # The descent; see `reference.descend`. Lengths are in bandwidths.
 TRUST = 0.35  # the longest step, unless the dents are far off

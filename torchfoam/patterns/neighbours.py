@@ -1,5 +1,6 @@
 """The nearest places: by a tree in few dimensions, and by matrix products in many."""
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,7 +8,8 @@ from scipy.spatial import KDTree
 
 from ..scale.units import FEW_COLUMNS
 
-_WORTH_THREADS = 2000  # queries
+_WORTH_A_THREAD = 1000  # queries
+_LEAF = 10  # places in a leaf of the tree, for each dimension
 _TILE = 1 << 21  # products made at once
 _GROUP = 16  # products, of which the largest stands for all until the group proves to be near
 _SLACK = 0.2  # per dimension past three, by which a lone neighbour may be farther than the nearest
@@ -18,7 +20,9 @@ class Index:
         self.places = places
         self._tree = None
         if places.shape[1] <= FEW_COLUMNS:
-            self._tree = KDTree(places, balanced_tree=False, compact_nodes=False)
+            self._tree = KDTree(
+                places, _LEAF * places.shape[1], balanced_tree=False, compact_nodes=False
+            )
 
     def nearest(self, queries: np.ndarray) -> np.ndarray:
         if self._tree:
@@ -50,7 +54,7 @@ class Index:
 
 
 def _workers(queries: np.ndarray) -> int:
-    return -1 if len(queries) > _WORTH_THREADS else 1
+    return max(min(len(queries) // _WORTH_A_THREAD, os.cpu_count() or 1), 1)
 
 
 def _largest(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

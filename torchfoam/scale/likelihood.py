@@ -6,14 +6,14 @@ would otherwise set the scale for all.
 """
 
 import math
-from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..draws import GOLDEN, evenly
-from ..kernels import reference
-from ..kernels.fields import FEW_DIMENSIONS
+from ..kernels import backend, reference
+from ..kernels.fields import BIN_SHIFT, BINS, FEW_DIMENSIONS, NEAREST_BIN
 from ..space import NARROWEST, WIDEST, Space
 from .units import column_units, spreads
 
@@ -22,57 +22,44 @@ _ONE_IN = 32  # remembered rows is taken, between those limits
 _HEAVIEST = 8  # dents
 _LIGHT = 1.0  # of a usual dent's weight
 _LONELY = 0.1  # the share of them that is passed over
-_TAIL = 11  # bins, or twice the distance; in few dimensions only rows this much lonelier are
+_TAIL = 4.0  # times the squared distance; in few dimensions only rows this much lonelier are
 _AROUND = 0.02  # of the mass; a row is as lonely as this much of it is far away
 _AS_LIKELY = 1.0  # in log likelihood; of bandwidths this near the best, the widest is the steadiest
 _COPY = 1e-13  # of two rows' squared lengths; a product cannot tell a smaller distance from none
-# Squared distances are counted in bins of their logarithm, which also give the bandwidths to try.
-_BIN, _BINS, _TRIED = 1 / 8, 1024, 160
+_TRIED = np.exp(np.arange(160) / 8)  # variances, in units of the least that the nearest rows allow
+_MIDDLES = ((2 * (np.arange(BINS, dtype=np.int32) + NEAREST_BIN) + 1) << BIN_SHIFT - 1).view("f4")
 
 
-def choose_bandwidth(table: Tensor, space: Space) -> Tensor | None:
+def choose_bandwidth(table: Tensor, space: Space) -> np.ndarray | None:
     """One per column, for a table of dents in `space`; or None if they all lie in one place."""
     table, weight = _thinned(table)
     centre = table[:, :-2]
     few = space.dim <= FEW_DIMENSIONS
-    count = (
-        int(min(max(1 / float(weight @ weight) / _ONE_IN, 2 * _FEWEST), _MOST)) if few else _FEWEST
-    )
-    some = centre[evenly(weight, min(max(2 * count, 3 * _FEWEST), 4 * len(table)))]
-    rows = some.cpu().numpy()
-    unit = centre.new_tensor(column_units(rows))
+    count = _FEWEST
+    if few:
+        count = int(min(max(1 / float(weight @ weight) / _ONE_IN, 2 * _FEWEST), _MOST))
+    rows = centre[evenly(weight, min(max(2 * count, 3 * _FEWEST), 4 * len(table)))].cpu().numpy()
+    unit, dense = spreads(rows) if few else (column_units(rows), np.zeros(0))
     varies = unit > 0
-    if not (dim := int(varies.sum())):
+    if not varies.any():
         return None
-    if few:  # rows seldom differ in a column of few values, which would reward any narrowness
-        dim = int(spreads(rows)[1].sum()) or dim
-    unit = unit.where(varies, unit[varies].median())
-    measured = space.with_bandwidth(_allowed(unit, space))
+    # Rows seldom differ in a column of few values, which would reward any narrowness.
+    dim = int(dense.sum() or varies.sum())
+    measured = space.with_bandwidth(_allowed(np.where(varies, unit, _median(unit[varies])), space))
     own = evenly(weight, count)
     # The rows within a merged dent are its nearest neighbours, at twice their variance.
-    within = 2 * table[own, -1] * (space.bandwidth / measured.bandwidth).square().sum()
-    within = within.where(within > 0, math.inf)
-    nearest, counted = within, weight.new_zeros(count, _BINS)
-    for span, squared in _distances(measured, centre, own):
-        nearest = nearest.minimum(squared.amin(1))
-        if few:
-            counted.scatter_add_(1, _bin_of(squared), weight[span].expand_as(squared))
-    loneliness = nearest
+    within = table[own, -1] * (2 * np.square(np.divide(space.widths, measured.widths)).sum())
     if few:
-        counted.scatter_add_(1, _bin_of(within)[:, None], weight[own, None] / 2)
-        # Not by the nearest row, whose chance distance is just what narrow dents must answer for.
-        around = counted[:, :-1].cumsum(1)
-        loneliness = (around < _AROUND * around[:, -1:]).sum(1)
-    usual = loneliness.argsort(stable=True)[: round((1 - _LONELY) * count)]
-    if few:  # the tails of the data are no strays, and without them the dents would be too narrow
-        usual = loneliness <= loneliness[usual[-1:]] + _TAIL
-    # In many dimensions the nearest row has all the say, and this is the answer.
-    variance = nearest[usual].mean() / dim
+        places = measured.embed(centre)
+        counts = backend(places).distance_counts(places, weight, places[own])
+        counts.scatter_add_(1, reference.distance_bin(within)[:, None], weight[own, None] / 2)
+        variance = _likeliest(counts.cpu().numpy()[:, :-1], dim)
+    else:  # the nearest row has all the say
+        nearest = _nearest(measured, centre, own).minimum(within.where(within > 0, math.inf))
+        variance = float(nearest.sort().values[: round((1 - _LONELY) * count)].mean()) / dim
     if not variance < math.inf:
         return None
-    if few:
-        variance = _likeliest(counted[usual], variance, dim)
-    return _allowed(measured.bandwidth * variance.sqrt(), space)
+    return _allowed(np.multiply(measured.widths, math.sqrt(variance)), space)
 
 
 def _thinned(table: Tensor) -> tuple[Tensor, Tensor]:
@@ -89,42 +76,48 @@ def _thinned(table: Tensor) -> tuple[Tensor, Tensor]:
     return table if len(kept) == len(table) else table[kept], weight / weight.sum()
 
 
-def _allowed(bandwidth: Tensor, space: Space) -> Tensor:
-    bandwidth = bandwidth.clamp(10 * NARROWEST, WIDEST / 10)
+def _median(values: np.ndarray) -> float:
+    return np.sort(values)[(len(values) - 1) // 2]
+
+
+def _allowed(bandwidth: np.ndarray, space: Space) -> np.ndarray:
+    bandwidth = bandwidth.clip(10 * NARROWEST, WIDEST / 10)
     for axis, (low, high) in space.periodic.items():
-        bandwidth[axis].clamp_max_((high - low) / 4)
+        bandwidth[axis] = min(bandwidth[axis], (high - low) / 4)
     return bandwidth
 
 
-def _distances(space: Space, centre: Tensor, own: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """Squared, from the rows `own` to a span of all the rows at a time; infinite to copies."""
+def _nearest(space: Space, centre: Tensor, own: Tensor) -> Tensor:
+    """The squared distance from each of the rows `own` to the nearest that is not its copy."""
     origin = centre[own].sort(0).values[len(own) // 2]
     rows = space.embed(centre[own] - origin)
     lengths = rows.square().sum(1, keepdim=True)
-    step = reference.rows_at_once(4 * max(rows.shape), rows)
-    for start in range(0, len(centre), step):
-        span = slice(start, start + step)
-        others = centre[span] - origin
+    nearest = torch.full_like(rows[:, 0], math.inf)
+    for some in centre.split(reference.rows_at_once(4 * max(rows.shape), rows)):
+        others = some - origin
         others = space.embed(others) if space.periodic else others.div_(space.bandwidth)
-        if space.dim <= FEW_DIMENSIONS:
-            apart = torch.cdist(rows, others, compute_mode="donot_use_mm_for_euclid_dist")
-            yield span, apart.square_().masked_fill_(apart == 0, math.inf)
-        else:
-            both = lengths + torch.linalg.vector_norm(others, dim=1).square_()
-            squared = torch.addmm(both, rows, others.T, alpha=-2)
-            yield span, squared.masked_fill_(squared <= both.mul_(_COPY), math.inf)
+        both = lengths + torch.linalg.vector_norm(others, dim=1).square_()
+        squared = torch.addmm(both, rows, others.T, alpha=-2)
+        squared.masked_fill_(squared <= both.mul_(_COPY), math.inf)
+        nearest = nearest.minimum(squared.amin(1))
+    return nearest
 
 
-def _bin_of(squared: Tensor) -> Tensor:
-    return squared.float().log_().div_(_BIN).add_(_BINS / 2 + 0.5).clamp_(0, _BINS - 1).long()
-
-
-def _likeliest(counted: Tensor, least: Tensor, dim: int) -> Tensor:
-    """The best variance from `least` upwards, given the weight in each bin around each row."""
-    bins = counted[:, :-1].any(0).nonzero()[:, 0]
-    squared = ((bins.double() - _BINS / 2) * _BIN).exp()
-    tried = least * (torch.arange(_TRIED, device=bins.device, dtype=least.dtype) * _BIN).exp()
-    dents = (squared[:, None] / tried).clamp_max_(1000).mul_(-0.5).exp_()
-    likelihood = (counted[:, bins] @ dents).clamp_min_(1e-300).log_().sum(0)
-    likelihood -= len(counted) * dim / 2 * tried.log()
-    return (tried * (likelihood > likelihood.max() - _AS_LIKELY)).max()
+def _likeliest(counts: np.ndarray, dim: int) -> float:
+    """The best variance, given the weight in each bin of squared distance around each row."""
+    if not len(bins := np.flatnonzero(counts.max(0))):
+        return math.inf
+    used = slice(bins[0], bins[-1] + 1)
+    counts, squared = counts[counts[:, used].any(1), used], _MIDDLES[used].astype(float)
+    # Not by the nearest row, whose chance distance is just what narrow dents must answer for.
+    around = counts.cumsum(1)
+    loneliness = squared[(around < _AROUND * around[:, -1:]).sum(1)]
+    # The tails of the data are no strays, and without them the dents would be too narrow.
+    bar = _TAIL * np.sort(loneliness)[round((1 - _LONELY) * len(counts)) - 1]
+    counts = counts[loneliness <= bar]
+    tried = squared[(counts > 0).argmax(1)].mean() / dim * _TRIED
+    tried = tried[: 1 + np.searchsorted(tried, 2 * squared[-1])]
+    dents = np.exp(np.maximum(squared[:, None] / (-2 * tried), -500))
+    density = (torch.from_numpy(counts) @ torch.from_numpy(dents)).numpy()  # on torch's threads
+    likelihood = np.log(density + 1e-300).sum(0) - len(counts) * dim / 2 * np.log(tried)
+    return float(tried[likelihood > likelihood.max() - _AS_LIKELY][-1])

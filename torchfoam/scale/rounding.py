@@ -72,7 +72,8 @@ def _combs(ordered: np.ndarray, cuts: int) -> Iterator[tuple[float, float, float
 
 def _comb_step(ordered: np.ndarray, span: float) -> float:
     places = ((ordered - ordered[len(ordered) // 2]) / span).clip(-3, 3)
-    turns = np.exp(2j * np.pi * places[:: 1 + len(places) // _LOOKED_AT, None] / _STEPS).mean(0)
+    angles = np.outer(2 * np.pi / _STEPS, places[:: 1 + len(places) // _LOOKED_AT]).astype("f4")
+    turns = np.cos(angles).mean(1) + 1j * np.sin(angles).mean(1)
     peaks = abs(turns) >= np.maximum(abs(np.roll(turns, 1)), abs(np.roll(turns, -1)))
     for at in np.flatnonzero(peaks & (abs(turns) > _IN_PHASE))[::-1]:
         tooth = np.round(places / _STEPS[at] - np.angle(turns[at]) / (2 * np.pi)).astype(int)

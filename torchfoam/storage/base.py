@@ -1,5 +1,6 @@
 """What the foam asks of a storage. A storage sums weighted dents and knows nothing of time."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -57,6 +58,7 @@ class Storage(ABC):
     least_weight: float  #: a row with less than this part of the mass is not worth keeping
     precision: float  #: the part of a dent's peak to which its height is right
     least_persistence: float  #: a barrier below this part of the depth may be made by rounding
+    flat = -math.inf  #: the log height below which its field says nothing
 
     buffer: Tensor
 

@@ -28,6 +28,7 @@ _SEED_REACH = 4.2  # bandwidths from the data; seeds this near cover all but 0.1
 
 class Grid(Storage):
     name = "grid"
+    flat = math.log(2 * FLOOR)
     keys = ("grid", "origin")
     precision = 5e-3
     least_weight = FLOOR / 1000
@@ -327,8 +328,8 @@ class Grid(Storage):
 
     def log_height(self, x: Tensor) -> Tensor:
         log_height = self.log_height_and_score(x)[0]
-        if not log_height.min().item() > math.log(2 * FLOOR):
-            flat = (~(log_height > math.log(2 * FLOOR))).nonzero()[:, 0]
+        if not log_height.min().item() > self.flat:
+            flat = (~(log_height > self.flat)).nonzero()[:, 0]
             found = self._nearest_data(x[flat])
             log_height[flat] = found[1] if found else math.log(FLOOR)
         return log_height

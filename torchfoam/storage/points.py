@@ -13,6 +13,7 @@ from ..draws import evenly, random
 from ..kernels import backend, fields, reference, tracing
 from ..kernels.fields import BANDWIDTH, FLOOR, IMAGE_REACH, Dents
 from ..space import Space
+from ..tensors import packer
 from . import merging
 from .base import Batch, Seeds, Storage
 from .sums import Sums
@@ -47,6 +48,7 @@ class Points(Storage):
         )
         self.buffer = table
         self._room = room
+        self._bytes: tuple[int, Any] = 0, None  # the address of the room, and its memory
         self._dents = Dents(table, space.frame, 1.0, images)
 
     def option(self) -> int:
@@ -104,10 +106,14 @@ class Points(Storage):
 
     def add_row(self, row: list[float], weight: float) -> bool:
         size, room = self.buffer.shape[0], self._room
-        if room is None or size >= min(room.shape[0], self.capacity) or not self.space.holds(row):
+        if room is None or size >= self.capacity or not self.space.holds(row):
             return False
-        room.numpy()[size] = [*row, weight, 0.0]
-        self.buffer = self._dents.table = room[: size + 1]
+        if self._bytes[0] != (address := room.data_ptr()):
+            self._bytes = address, room.numpy().data
+        if size >= len(self._bytes[1]):
+            return False
+        packer(len(row) + 2)(self._bytes[1], 8 * (len(row) + 2) * size, *row, weight, 0.0)
+        self.buffer = self._dents.table = room.narrow(0, 0, size + 1)
         self.total += weight
         return True
 

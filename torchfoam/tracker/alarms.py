@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+
+from .loops import loops
 
 # The layout of the arrays that `contexts.follow` works on.
 CONTEXT, KEPT = 5, 256  #: numbers in a context, and contexts kept for each column
@@ -36,23 +37,12 @@ class Cause(NamedTuple):
     expected: float | None  #: its level just before, or in the most similar stretch of the past
 
 
-@cache
-def _loop() -> Any:
-    from .contexts import follow
-
-    return follow
-
-
 class Alarms:
     """It follows the `columns` given, and one more: how far each row is past being novel."""
 
     def __init__(self, columns: range, sensitivity: float) -> None:
-        if not 0.1 <= sensitivity <= 10:
-            raise ValueError(f"sensitivity must be from 0.1 to 10, got {sensitivity}")
-        self.sensitivity = float(sensitivity)
         self._columns = columns if len(columns) <= MOST_COLUMNS else columns[:0]
-        self._whole = columns.stop > 1
-        count = len(self._columns) + self._whole
+        count = len(self._columns) + (columns.stop > 1)
         self._present = np.zeros((count, 5, CONTEXT))
         self._present[len(self._columns) :, LEAST] = _SURPRISES
         self._present[len(self._columns) :, RUNS, 1] = math.inf
@@ -61,24 +51,29 @@ class Alarms:
         self._rows = 0
         self._last = -_QUIET  # the latest row that was far out
         self._record = 0.0, 0  # a distance, and its row
+        self.tune(sensitivity)
 
-    def raised(self, rows: np.ndarray, surprise: np.ndarray | float, first: int) -> list[Cause]:
-        """By rows that are numbered from `first`."""
-        x = np.empty((len(rows), len(self._sizes)))
-        x[:, : len(self._columns)] = rows[:, self._columns.start : self._columns.stop]
-        if self._whole:
-            x[:, -1] = surprise
-        found, start = np.empty((*x.shape, 3)), self._rows
-        greatest = _loop()(x, start, self._present, self._memory, self._sizes, found)
+    def tune(self, sensitivity: float) -> None:
+        if not 0.1 <= sensitivity <= 10:
+            raise ValueError(f"sensitivity must be from 0.1 to 10, got {sensitivity}")
+        self.sensitivity = float(sensitivity)
+        self._bar = _FAR * (1 + _MORE_COLUMNS * math.log(len(self._sizes))) / sensitivity
+
+    def raised(self, rows: np.ndarray, surprise: np.ndarray, first: int) -> list[Cause]:
+        """By rows that are numbered from `first`. An empty `surprise` is none."""
+        start, bar = self._rows, self._bar
+        found = np.empty((len(rows), len(self._sizes), 3))
+        kept = self._present, self._memory, self._sizes
+        span = self._columns.start, len(self._columns)
+        greatest = loops("contexts").follow(rows, *span, surprise, start, *kept, found)
         self._rows += len(rows)
-        bar = _FAR * (1 + _MORE_COLUMNS * math.log(x.shape[1])) / self.sensitivity
         causes: list[Cause] = []
         for at in np.flatnonzero(found[..., 0].max(1) > bar).tolist() if greatest > bar else ():
             distance = found[at, :, 0]
             if self._begins(start + at, distance.max(), bar):
                 order = np.argsort(-distance, kind="stable")[:_SHOWN]
                 far = order[distance[order] >= max(distance.max() / 2, bar)].tolist()
-                causes += [self._cause(first + at, c, x[at, c], found[at, c, 1:]) for c in far]
+                causes += [self._cause(first + at, c, rows[at], found[at, c, 1:]) for c in far]
         return causes
 
     def _begins(self, row: int, distance: float, bar: float) -> bool:
@@ -89,11 +84,12 @@ class Alarms:
         quiet, self._last = row - self._last > _QUIET, row
         return quiet
 
-    def _cause(self, row: int, column: int, value: float, known: np.ndarray) -> Cause:
+    def _cause(self, row: int, column: int, values: np.ndarray, known: np.ndarray) -> Cause:
         if column == len(self._columns):
             return Cause(row, None, "novel", None, None)
         change = _CHANGES[int(abs(known[1])) - 1][int(known[1] > 0)]
-        return Cause(row, self._columns[column], change, float(value), float(known[0]))
+        column = self._columns[column]
+        return Cause(row, column, change, float(values[column]), float(known[0]))
 
     def pack(self) -> dict[str, Any]:
         return {

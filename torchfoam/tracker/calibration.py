@@ -1,8 +1,10 @@
 """A threshold on familiarity that familiar rows fall under at a chosen rate."""
 
 import math
+from typing import Any
 
 import numpy as np
+import torch
 
 _FEWEST = 10  # rows, before any is novel
 _WINDOW, _EXPECTED = 1000, 25  # the fewest rows kept, and the fewest novel ones expected among them
@@ -31,8 +33,6 @@ class Calibration:
     def surprise(self, levels: np.ndarray) -> np.ndarray:
         """0 for a familiar row. For a novel one, from 1 up with its distance."""
         novel = levels < self.threshold
-        if not novel.any():
-            return novel
         unit = _SURPRISE * (1 + self.doubtful - self.threshold)
         beyond = np.where(novel, self.threshold - levels, 0) / max(unit, _SURPRISE)
         return novel + np.minimum(np.log1p(beyond), _MOST_SURPRISING)
@@ -59,3 +59,11 @@ class Calibration:
         else:  # too few rows to have seen that quantile: extend their tail as an exponential
             self.threshold = float(known[0] + max(1.0, middle - low) * math.log(rank))
         self.threshold -= 1e-9  # so that rounding does not tell equal rows apart
+
+    def pack(self) -> tuple[Any, ...]:
+        levels, apart = (torch.tensor(each, device="cpu") for each in (self.levels, self.apart))
+        return levels, apart, self.threshold, self.doubtful
+
+    def load(self, packed: tuple[Any, ...]) -> None:
+        self.levels, self.apart = (each.cpu().numpy().copy() for each in packed[:2])
+        self.threshold, self.doubtful = map(float, packed[2:])

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..kernels.cpu.launch import inline, kernel
+from ..kernels.cpu.simd import hold, largest, load, maximum, pointer, store, zeros
 from .alarms import BORN, CONTEXT, HIGH, KEPT, LEAST, LOW, NOW, RUNS, SEEN
 
+_WIDTH = 16  # contexts that are compared together
+_RUN, _NONE = (0,) * _WIDTH, -1e200
 _SPANS = (1.0, 10.0, 24.0, 43.0, 43.0)  # rows that each average covers
 _WEIGHTS = (1.0, 0.45, 0.8, 0.35, 0.3)  # of each, in units of its range
 _LEVELS = 3  # of those are the value and its averages
@@ -57,23 +60,37 @@ def _scale(present: Any, part: int) -> float:
 
 
 @inline
-def _compare(present: Any, kept: Any, size: int, row: int, squared: Any) -> tuple[int, int]:
-    """Fill in the squared distances. Gives the nearest context, and the nearest that excuses."""
-    for other in range(size):
-        squared[other] = 0.0
-    for part in range(CONTEXT):
-        here, scale = present[NOW, part], _scale(present, part)
-        for other in range(size):
-            squared[other] += ((kept[part, other] - here) * scale) ** 2
-    nearest = excuse = -1
-    least = excused = np.inf
-    for other in range(size):
-        apart = squared[other]
-        if apart < excused and kept[BORN, other] <= row - _LAG and kept[SEEN, other] > row - _LIFE:
-            excuse, excused = other, apart
-        if apart < least:
-            nearest, least = other, apart
-    return nearest, excuse
+def _compare(present: Any, kept: Any, size: int, row: int, work: Any) -> tuple[int, int]:
+    """The nearest context, and the nearest that excuses; or −1.
+
+    The rows of `work` get minus the squared distances to each kind; its last counts from 1.
+    """
+    data, out = pointer(kept), pointer(work)
+    for start in range(0, size, _WIDTH):
+        closeness = zeros(_RUN)
+        for part in range(CONTEXT):
+            way = load(data, part * KEPT + start, _RUN) - present[NOW, part]
+            way = way * _scale(present, part)
+            closeness = closeness - way * way
+        unused = maximum(load(out, 2 * KEPT + start, _RUN) - size, 0.0)
+        young = maximum(load(data, BORN * KEPT + start, _RUN) - (row - _LAG), 0.0)
+        stale = maximum((row - _LIFE + 1) - load(data, SEEN * KEPT + start, _RUN), 0.0)
+        closeness = maximum(closeness, _NONE / 2) + unused * _NONE
+        store(out, start, closeness)
+        store(out, KEPT + start, closeness + (young + stale) * _NONE)
+    return _greatest(out, 0, size), _greatest(out, KEPT, size)
+
+
+@inline
+def _greatest(values: Any, first: int, size: int) -> int:
+    best, most = -1, _NONE
+    for start in range(0, size, _WIDTH):
+        top = largest(load(values, first + start, _RUN))
+        if top > most:
+            best, most = start, top
+    while best >= 0 and values[first + best] != most:
+        best += 1
+    return best
 
 
 @inline
@@ -110,32 +127,49 @@ def _review(present: Any, kept: Any, size: int, row: int) -> None:
 
 
 @kernel
-def follow(x: Any, first: int, presents: Any, memory: Any, sizes: Any, found: Any) -> float:
-    """For rows numbered from `first`. Gives the greatest distance.
+def follow(
+    x: Any,
+    start: int,
+    columns: int,
+    surprise: Any,
+    first: int,
+    presents: Any,
+    memory: Any,
+    sizes: Any,
+    found: Any,
+) -> float:
+    """For so many columns from `start` of rows numbered from `first`, and then for `surprise`.
 
     `found[row, column]` gets the distance to the nearest earlier context, the level that was
-    expected, and the change.
+    expected, and the change. Gives the greatest distance.
     """
-    squared, greatest = np.empty(KEPT), 0.0
-    for column in range(x.shape[1]):
+    work, greatest = np.empty((3, KEPT)), 0.0
+    for place in range(KEPT):
+        work[2, place] = place + 1
+    for column in range(len(sizes)):
         present, kept = presents[column], memory[column]
         for at in range(len(x)):
             row = first + at
             size = sizes[column] if row > _UNSTEADY else 0
-            level, same = present[NOW, 1], x[at, column] == present[NOW, 0]
-            _advance(present, x[at, column], row)
-            nearest, excuse = _compare(present, kept, size, row, squared)
-            found[at, column, 0] = np.sqrt(squared[excuse]) if excuse >= 0 else 0.0
+            if column < columns:
+                value = x[at, start + column]
+            else:
+                value = surprise[at] if len(surprise) else 0.0
+            level, same = present[NOW, 1], value == present[NOW, 0]
+            _advance(present, value, row)
+            nearest, excuse = _compare(present, kept, size, row, work)
+            found[at, column, 0] = np.sqrt(-work[0, excuse]) if excuse >= 0 else 0.0
             change = _change(present, kept, excuse)
             if _sticks(present[RUNS], same and row > 0):
                 found[at, column, 0], change = 1.0, CONTEXT + 1
             found[at, column, 1] = level if abs(change) == 1 else kept[2, excuse]
             found[at, column, 2] = change
             greatest = max(greatest, found[at, column, 0])
-            if nearest < 0 or squared[nearest] > _NEW**2:
+            if nearest < 0 or -work[0, nearest] > _NEW**2:
                 nearest = _keep(present, kept, size, row)
                 sizes[column] = min(size + 1, KEPT)
             kept[SEEN, nearest] = row
             if row % _REVIEW == _REVIEW - 1:
                 _review(present, kept, sizes[column], row)
+    hold(work)
     return greatest

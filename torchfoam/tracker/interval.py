@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
+from .loops import loops
+
 PATIENCE = 5.0  #: unexpected rows without a state that bring a refresh forward
-_LEAK = 0.3  # of a doubtful row, for each row that passes
-_EXPECTED = 2.5  # times the false alarm rate; that many rows without a state are no surprise
 _SAVED = "rows", "level", "home", "novel", "age"  # the keys of a packed `Judged`
 
 
@@ -22,8 +22,8 @@ class Judged(NamedTuple):
     age: np.ndarray  #: `k · time` at its end; NaN for a row that was not learned
 
     @classmethod
-    def none(cls, dim: int) -> "Judged":
-        return cls(np.zeros((0, dim)), *(np.zeros(0, each) for each in "fi?f"))
+    def blank(cls, dim: int, count: int = 0) -> "Judged":
+        return cls(np.empty((count, dim)), *(np.empty(count, each) for each in "dl?d"))
 
     @classmethod
     def joined(cls, parts: list["Judged"]) -> "Judged":
@@ -40,54 +40,66 @@ class Judged(NamedTuple):
         return cls(*(packed[key].cpu().numpy().copy() for key in _SAVED))
 
 
+class Rule(NamedTuple):
+    """What holds for all the rows of an interval."""
+
+    reach: np.ndarray  #: the box of the rows that can be judged
+    threshold: float  #: the familiarity below which a row is novel
+    doubtful: float  #: and that below which it counts towards an early refresh
+    false_alarm: float
+    forgetting: float
+
+
 class Interval:
     """It ends early when rows without a state gather, or many doubtful ones come together."""
 
-    def __init__(self, dim: int, start: int = 0, length: int = 0, patience: float = PATIENCE):
+    def __init__(
+        self, dim: int, start: int = 0, length: int = 0, patience: float = PATIENCE, age: float = 0
+    ) -> None:
         self.start = start  #: the number of its first row
         self.length = length
-        self.patience = patience
+        self.patience = float(patience)
         self.rows = 0
-        self.unknown = 0  #: rows that had no state
-        self.doubt = 0.0, 0  #: a leaking count of doubtful rows, and the row at which it stood so
         self.due = not length
-        self._parts = [Judged.none(dim)]
+        self.record = Judged.blank(dim, length)  #: filled up to `rows`
+        # Rows with no state; a leaking count of doubtful ones, and its row; the latest age.
+        self._tally = 0, 0.0, 0, float(age)
 
-    def until_refresh(self, state: np.ndarray, doubtful: np.ndarray, false_alarm: float) -> int:
-        """Count these rows up to the one that makes a refresh due, and say how many that is."""
-        taken = len(state)
-        for at in (doubtful | (state < 0)).nonzero()[0].tolist():
-            row = self.rows + at + 1
-            self.unknown += int(state[at] < 0)
-            self.doubt = max(self.doubt[0] - _LEAK * (row - self.doubt[1]), 0) + 1, row
-            if max(self.unknown - _EXPECTED * false_alarm * row, self.doubt[0]) > self.patience:
-                taken, self.due = at + 1, True
-                break
-        self.rows += taken
-        self.due = self.due or self.rows == self.length
-        return taken
+    def prepare(self, homes: Any, rule: Rule) -> None:
+        """With `Homes.arrays`. Numba takes plain tuples faster than named ones."""
+        self._fixed = homes, (*rule, self.patience), (*self.record,)
 
-    def note(self, judged: Judged) -> None:
-        self._parts.append(judged)
+    def judge(self, given: tuple[Any, ...], answers: tuple[Any, ...], at: int) -> float:
+        """Take rows up to the one that makes a refresh due; see `judging.judge`."""
+        self.rows, self._tally, early, lowest = loops("judging").judge(
+            given, *self._fixed, self.rows, self._tally, answers, at
+        )
+        self.due = early or self.rows == self.length
+        return lowest
 
     def judged(self) -> Judged:
-        return Judged.joined(self._parts)
+        return self.record.only(slice(self.rows))
 
     def pack(self) -> dict[str, Any]:
         return {
             "start": self.start,
             "length": self.length,
             "patience": self.patience,
-            "unknown": self.unknown,
-            "doubt": self.doubt,
+            "unknown": self._tally[0],
+            "doubt": self._tally[1:3],
+            "age": self._tally[3],
             "judged": self.judged().pack(),
         }
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any]) -> Self:
         judged = Judged.unpack(packed["judged"])
-        interval = cls(judged.rows.shape[1], packed["start"], packed["length"], packed["patience"])
-        interval.rows, interval.unknown = len(judged.rows), packed["unknown"]
-        interval.doubt = packed["doubt"]
-        interval.note(judged)
+        count, dim = judged.rows.shape
+        interval = cls(dim, packed["start"], packed["length"], packed["patience"])
+        for into, values in zip(interval.record, judged, strict=True):
+            into[:count] = values
+        doubt, row = packed["doubt"]
+        interval._tally = packed["unknown"], float(doubt), row, packed.get("age", 0.0)
+        interval.rows = count
+        interval.due = count == interval.length
         return interval

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import archive
-from ..admission import Admission, hull, reach, within
+from ..admission import Admission, hull, reach
 from ..checks import as_int
 from ..foam import Foam, GridFoam, PointFoam, Snapshot, unpack_foam
 from ..kernels import eager
@@ -18,16 +18,19 @@ from ..tensors import Amount, per_row
 from . import format1, proposals
 from .alarms import Alarms, Cause
 from .calibration import Calibration
-from .interval import PATIENCE, Interval, Judged
+from .interval import PATIENCE, Interval, Judged, Rule
+from .loops import loops
 from .states import Event, Homes, States
 
 _SHORTEST, _LONGEST = 16, 8192  # rows between refreshes
 _REFRESH, _REVIEW = 0.5, 1.9  # of the effective rows, between refreshes and between reviews
 _YOUNG = 0.25  # of the rows so far, which is the most between either
+_PLAIN = 0.45  # the same between reviews in few columns, where novel rows announce a new state
 _BACKING_OFF = 1.5  # by which the patience grows after a review in vain
 _LOOKS = range(6, 9)  # rows, in turn, after which such a review is followed up
 _CPU = torch.device("cpu")
-_AHEAD = 256  # rows judged at once; those past an early refresh are judged again
+_NONE = np.zeros(0)
+_AHEAD = 1024  # rows judged at once; those past an early refresh are judged again
 
 
 class Step(NamedTuple):
@@ -76,6 +79,8 @@ class Tracker(nn.Module):
         self._admission = Admission() if isinstance(foam, GridFoam) else None
         self._states = States(foam.dim)
         self._interval = Interval(foam.dim)
+        # In many columns a new state's rows are seldom novel, though most are doubtful.
+        self._many = foam.dim > FEW_COLUMNS
         self._reviewed = 0  # rows, when the patterns were last looked for
         self._snapshot: Snapshot | None = None
 
@@ -90,7 +95,7 @@ class Tracker(nn.Module):
 
     @sensitivity.setter
     def sensitivity(self, value: float) -> None:
-        self._alarms.sensitivity = Alarms(range(1), value).sensitivity
+        self._alarms.tune(value)
 
     @property
     def rows(self) -> int:
@@ -119,80 +124,68 @@ class Tracker(nn.Module):
         """
         foam: Foam = self._modules["foam"]  # type: ignore[assignment]
         given, shape = foam.space.rows(x)
-        rows = given.numpy(force=True).astype(np.float64)
-        largest = _largest(rows, axis=None, initial=0)
+        rows = given.numpy(force=True).astype(np.float64, copy=False)
+        largest = loops("judging").largest_size(rows)
         if math.isnan(largest):
             raise ValueError(f"x must not be NaN, but row {np.isnan(rows).any(1).argmax()} is")
         dt, gap = per_row(dt, "dt", shape, _CPU), per_row(gap, "gap", shape, _CPU)
         events = self._refresh() if self._interval.due else []
-        parts: list[_Answers] = []
-        causes, first, at = [], self.rows, 0
-        while at < len(rows):
-            parts.append(self._judge(foam, rows[at:], largest))
-            part = slice(at, self.rows - first)
-            causes += self._learn(foam, parts[-1], first + at, _some(dt, part), _some(gap, part))
-            events += self._refresh() if self._interval.due else []
+        count, at, span = len(rows), 0, dt + gap
+        answers = np.empty(count, np.int64), np.empty(count, bool), np.empty(count)
+        alarm = np.zeros(count, bool)
+        causes: list[Cause] = []
+        while at < count:
+            interval = self._interval
+            start = interval.rows
+            part = slice(at, at + min(_AHEAD, interval.length - start))
+            lowest = self._judge(rows[part], largest, _some(span, part), answers, at)
+            part = slice(at, at + interval.rows - start)
+            for cause in self._learn(foam, rows[part], lowest, _some(dt, part), _some(gap, part)):
+                alarm[at + cause.row - interval.start - start] = True
+                causes.append(cause)
+            events += self._refresh() if interval.due else []
             at = part.stop
-        answers = _Answers.joined(parts)
-        alarm = np.zeros(len(rows), bool)
-        for cause in causes:
-            alarm[cause.row - first] = True
-        found = [*map(torch.from_numpy, (answers.state, answers.novel, answers.familiarity, alarm))]
+        found = [*map(torch.from_numpy, (*answers, alarm))]
         if len(shape) != 1 or not given.is_cpu:
             found = [each.view(shape).to(given.device) for each in found]
         return Step(found[0], found[1], events, found[2], found[3], causes)
 
-    def _judge(self, foam: Foam, rows: np.ndarray, largest: float) -> "_Answers":
-        """As many of the rows as come before the next refresh. None is over `largest` in size."""
-        interval, snapshot, calibration = self._interval, self._snapshot, self._calibration
+    def _judge(
+        self, rows: np.ndarray, largest: float, span: Amount, answers: Any, at: int
+    ) -> float:
+        """Those of the rows that come before the next refresh. None is over `largest` in size."""
+        snapshot, tame = self._snapshot, rows
         assert snapshot
-        parts, start = [], 0
-        while start < len(rows) and not interval.due:
-            tame = part = rows[start : start + min(_AHEAD, interval.length - interval.rows)]
-            usable = held = None
-            if largest > snapshot.space.farthest:
-                usable = held = _largest(part, axis=1) <= snapshot.space.farthest
-                tame = np.where(usable[:, None], part, 0)
-            if isinstance(foam, GridFoam) and not (close := within(self._reach, tame)).all():
-                held = close if usable is None else close & usable
-            level = np.full(len(part), -math.inf) if snapshot.empty else snapshot.familiarity(tame)
-            if usable is not None:
-                level[~usable] = -math.inf
-            familiarity = level.copy()
-            home, novel = self._homes.of(tame), level < calibration.threshold
-            if held is not None:
-                home[~held], novel[~held], level[~held] = -1, True, math.nan
-            state = np.where(novel, -1, home)
-            # In many columns a new state's rows are seldom novel, though most are doubtful.
-            doubtful = level < calibration.doubtful if rows.shape[1] > FEW_COLUMNS else novel
-            taken = interval.until_refresh(state, doubtful, self.false_alarm)
-            found = _Answers(part, state, novel, familiarity, home, level)
-            parts.append(found if taken == len(part) else _Answers(*(x[:taken] for x in found)))
-            start += taken
-        return _Answers.joined(parts)
+        if largest > snapshot.space.farthest:
+            wild = abs(rows).max(1) > snapshot.space.farthest
+            tame = np.where(wild[:, None], 0, rows)
+            familiarity = np.where(wild, -math.inf, snapshot.familiarity(tame))
+        else:
+            familiarity = snapshot.familiarity(rows)
+        spans = (span, _NONE) if isinstance(span, float) else (0.0, span.numpy())
+        given = rows, familiarity, *spans, *self._homes.search(tame)
+        return self._interval.judge(given, answers, at)
 
     def _learn(
-        self, foam: Foam, answers: "_Answers", first: int, dt: Amount, gap: Amount
+        self, foam: Foam, rows: np.ndarray, lowest: float, dt: Amount, gap: Amount
     ) -> list[Cause]:
-        rows, span, k = answers.rows, dt + gap, foam.forgetting
-        if isinstance(span, float):
-            age = np.arange(1, len(rows) + 1) * (k * span) + k * foam.time
-        else:
-            age = (span.numpy().cumsum() + foam.time) * k
-        lowest = np.minimum.reduce(answers.level)
+        """The rows that have just been judged, of which the least familiar was at `lowest`."""
+        interval, admission = self._interval, self._admission
+        start = interval.rows - len(rows)
+        first = interval.start + start
         if math.isfinite(lowest):
             foam.learn(rows, dt=dt, gap=gap)
-            if self._admission:
-                self._admission.turned_away = 0
+            if admission:
+                admission.turned_away = 0
         else:
-            learned = _largest(rows, axis=1) <= foam.space.farthest
-            if self._admission and isinstance(foam, GridFoam):
-                learned &= self._admission.admit(foam, self._box, rows.clip(-1e300, 1e300), first)
+            learned = abs(rows).max(1) <= foam.space.farthest
+            if admission and isinstance(foam, GridFoam):
+                learned &= admission.admit(foam, self._box, rows.clip(-1e300, 1e300), first)
             foam.learn(np.where(learned[:, None], rows, 0), dt=dt, gap=gap, weight=learned)
-            age[~learned] = math.nan
-        self._interval.note(Judged(rows, answers.level, answers.home, answers.novel.copy(), age))
-        familiar = lowest >= self._calibration.threshold
-        surprise = 0.0 if familiar else self._calibration.surprise(answers.level)
+            interval.record.age[start : interval.rows][~learned] = math.nan
+        surprise = _NONE
+        if not lowest >= self._calibration.threshold:
+            surprise = self._calibration.surprise(interval.record.level[start : interval.rows])
         return self._alarms.raised(rows, surprise, first)
 
     def _refresh(self) -> list[Event]:
@@ -202,21 +195,22 @@ class Tracker(nn.Module):
         if self._admission and self._admission.turned_away > foam.effective_rows:
             foam.forget()  # the stream has moved for good, to where this grid cannot follow
             self._admission.turned_away = 0
-            states.take(Judged.none(foam.dim), rows, math.inf)
+            states.take(Judged.blank(foam.dim), rows, math.inf)
         automatic = isinstance(foam, PointFoam) and foam.automatic
         self._snapshot = snapshot = Snapshot.of(foam)
         age = foam.forgetting * foam.time
         if not rows and foam.effective_rows > _SHORTEST and foam.mass > foam.outside:
             self._adopt(snapshot, age)
-        apart = (judged.home < 0) & (judged.novel | (foam.dim <= FEW_COLUMNS)) & bool(states.marks)
+        apart = (judged.home < 0) & (judged.novel | (not self._many)) & bool(states.marks)
         self._calibration.update(judged.level, apart, max(rows, 1))
         states.take(judged, last.start, age)
         row = max(rows - 1, 0)
         events = states.fade(row)
         # In many columns a new state is soon familiar, while still too small to be found.
-        many = foam.dim > FEW_COLUMNS
-        suspect = many and last.length in _LOOKS and not early and states.gathering(snapshot)
-        overdue = rows - self._reviewed >= min(_REVIEW * foam.effective_rows, _YOUNG * rows)
+        looking = self._many and last.length in _LOOKS and not early
+        suspect = looking and states.gathering(snapshot)
+        young = (_YOUNG if self._many else _PLAIN) * rows
+        overdue = rows - self._reviewed >= min(_REVIEW * foam.effective_rows, young)
         if len(states.sample.rows) and (early or overdue or suspect or not states.marks):
             self._reviewed = rows
             if automatic:
@@ -231,9 +225,9 @@ class Tracker(nn.Module):
             patience = PATIENCE
         elif early:
             patience = min(_BACKING_OFF * patience, _LONGEST)
-        if many and (early or (suspect and last.length < _LOOKS[-1])):
+        if self._many and (early or (suspect and last.length < _LOOKS[-1])):
             length = min(length, _LOOKS[0] if early else last.length + 1)
-        self._interval = Interval(foam.dim, rows, length, patience)
+        self._interval = Interval(foam.dim, rows, length, patience, age)
         self._prepare()
         return events
 
@@ -254,42 +248,38 @@ class Tracker(nn.Module):
         rows = self._states.sample.rows
         self._homes = Homes(self._states, self._snapshot)
         self._box = hull(None, rows) if self._admission and len(rows) else None
+        farthest, calibration = self._snapshot.space.farthest, self._calibration
+        box = np.outer([-farthest, farthest], np.ones(self.foam.dim))
         if isinstance(self.foam, GridFoam):
-            self._reach = reach(self.foam, self._box)
+            box = reach(self.foam, self._box).clip(-farthest, farthest)
+        doubtful = calibration.doubtful if self._many else -math.inf
+        rule = Rule(box, calibration.threshold, doubtful, self.false_alarm, self.foam.forgetting)
+        self._interval.prepare(self._homes.arrays, rule)
 
     # Saving
 
     def get_extra_state(self) -> dict[str, Any]:
-        calibration, admission = self._calibration, self._admission
-        arrays = (
-            torch.tensor(each, device="cpu") for each in (calibration.levels, calibration.apart)
-        )
         return {
             "snapshot": self._snapshot and self._snapshot.pack(),
             "interval": self._interval.pack(),
             "reviewed": self._reviewed,
-            "calibration": (*arrays, calibration.threshold, calibration.doubtful),
+            "calibration": self._calibration.pack(),
             "states": self._states.pack(),
             "alarms": self._alarms.pack(),
-            "admission": admission and (list(admission.waiting), admission.turned_away),
+            "admission": self._admission and self._admission.pack(),
         }
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
         if "round" in state:
             state = format1.migrated(state, self.foam)
-        levels, apart, self._calibration.threshold, self._calibration.doubtful = state[
-            "calibration"
-        ]
-        self._calibration.levels = levels.cpu().numpy().copy()
-        self._calibration.apart = apart.cpu().numpy().copy()
+        self._calibration.load(state["calibration"])
         self._interval = Interval.unpack(state["interval"])
         self._reviewed = state["reviewed"]
         self._states = States.unpack(state["states"])
         if state["alarms"]:
             self._alarms.load(state["alarms"])
         if self._admission:
-            waiting, self._admission.turned_away = state["admission"]
-            self._admission.waiting = list(waiting)
+            self._admission.load(state["admission"])
         self._snapshot = state["snapshot"] and Snapshot.unpack(state["snapshot"], self.foam)
         if self._snapshot:
             self._prepare()
@@ -314,27 +304,6 @@ class Tracker(nn.Module):
     def save(self, path: archive.PathLike) -> None:
         """Write a file for `torchfoam.load`. If that fails, an older file is left whole."""
         archive.write(path, "Tracker", self.pack())
-
-
-class _Answers(NamedTuple):
-    rows: np.ndarray
-    state: np.ndarray
-    novel: np.ndarray
-    familiarity: np.ndarray
-    home: np.ndarray
-    level: np.ndarray
-
-    @classmethod
-    def joined(cls, parts: list["_Answers"]) -> "_Answers":
-        if len(parts) == 1:
-            return parts[0]
-        if not parts:
-            return cls(*(np.zeros(0, each) for each in "dl?dld"))
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _largest(rows: np.ndarray, **options: Any) -> Any:
-    return np.maximum.reduce(np.abs(rows), **options)
 
 
 def _some(amount: Amount, part: slice) -> Amount:

@@ -12,6 +12,8 @@ from ..scale.units import FEW_COLUMNS
 from .interval import Judged
 from .proposals import Proposal
 
+RUN = 32  #: rows of the sample whose distances are taken together
+_UNSEARCHED = np.zeros(0, np.int64)
 # A row stays in the sample until it has faded below a weight that was drawn for it.
 _LINGER = 0.7  # e-foldings for which every row stays
 _MOST = 1000  # rows, beside the following
@@ -39,7 +41,7 @@ class States:
     def __init__(self, dim: int) -> None:
         self.marks: dict[int, list[float]] = {}  #: the position of each state, deepest first
         self.issued = 0
-        self.sample = Judged.none(dim)  #: oldest first; `home` is each row's state
+        self.sample = Judged.blank(dim)  #: oldest first; `home` is each row's state
         self.numbers = np.zeros(0, np.int64)  #: of those rows in the stream
 
     def take(self, judged: Judged, first: int, age: float) -> None:
@@ -48,7 +50,7 @@ class States:
         sample = Judged.joined([self.sample, judged])
         lasts = sample.age - np.log1p(-(numbers * GOLDEN % 1)) + _LINGER
         order = np.flatnonzero(lasts > age)
-        order = order[np.argsort(-lasts[order], kind="stable")]
+        order = order[np.argsort(-lasts[order])]
         kept = np.zeros(len(numbers), bool)
         kept[order[:_MOST]] = True
         for state in self.marks:
@@ -145,34 +147,38 @@ class Homes:
         home, places = states.sample.home, snapshot.embed(states.sample.rows)
         allowed, kept = np.zeros(len(home)), np.full(len(home), (home >= 0).any())
         reach = _REACH if places.shape[1] <= FEW_COLUMNS else _WIDE_REACH
-        for state in np.unique(home[home >= 0]):
-            own = places[home == state]
-            radius = max(_radius(own), _LEAST_RADIUS)
-            kept[home == state] = np.square(own - own.mean(0)).sum(1) < (_BODY * radius) ** 2
-            allowed[home == state] = (reach * radius) ** 2
-        self._home, self._allowed, places = home[kept], allowed[kept], places[kept]
-        if kept.any():
-            self._middle = places[self._home >= 0].mean(0)
-            self._table = np.ascontiguousarray((places - self._middle).T)
-            self._halves = np.square(self._table).sum(0) / 2
+        for state in states.marks:
+            if len(own := np.flatnonzero(home == state)):
+                squared = _from_the_mean(places[own])
+                radius = max(_radius(squared), _LEAST_RADIUS)
+                kept[own] = squared < (_BODY * radius) ** 2
+                allowed[own] = (reach * radius) ** 2
+        columns = np.flatnonzero(kept)
+        columns = np.resize(columns, len(columns) + -len(columns) % RUN)
+        middle = places[home.argmax()] if len(columns) else np.zeros(places.shape[1])
+        table = np.ascontiguousarray((places[columns] - middle).T)
+        #: A place; the rows as columns of offsets from it; their squared reaches; their states.
+        self.arrays = middle, table, allowed[columns], home[columns].astype(np.int64)
+        self._halves = np.square(table).sum(0) / 2 if len(table) > FEW_COLUMNS else _UNSEARCHED
 
-    def of(self, rows: np.ndarray) -> np.ndarray:
-        if not len(self._home):
-            return np.full(len(rows), -1)
-        places = self._embed(rows) - self._middle
-        if places.shape[1] > FEW_COLUMNS:  # on torch's threads, which NumPy's would fight
-            closeness = (torch.from_numpy(places) @ torch.from_numpy(self._table)).numpy()
-        else:
-            closeness = places @ self._table
-        closeness -= self._halves
-        nearest = closeness.argmax(1)
-        way = places - self._table.T[nearest]
-        return np.where(np.vecdot(way, way) < self._allowed[nearest], self._home[nearest], -1)
+    def search(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows as places; and in many columns, the nearest of the table to each."""
+        places = self._embed(rows)
+        if not len(self._halves):
+            return places, _UNSEARCHED
+        middle, table, *_ = self.arrays  # on torch's threads, which NumPy's would fight
+        closeness = torch.from_numpy(places - middle) @ torch.from_numpy(table)
+        return places, (closeness.numpy() - self._halves).argmax(1)
 
 
-def _radius(places: np.ndarray) -> float:
-    """Around their mean, holding nine tenths of them."""
-    squared = np.square(places - places.mean(0)).sum(1)
+def _from_the_mean(places: np.ndarray) -> np.ndarray:
+    """Squared distances."""
+    ways = places - np.einsum("ij->j", places) / len(places)
+    return np.einsum("ij,ij->i", ways, ways)
+
+
+def _radius(squared: np.ndarray) -> float:
+    """That holds nine tenths of these squared distances."""
     return float(np.sort(squared)[len(squared) * 9 // 10] ** 0.5)
 
 
@@ -184,12 +190,12 @@ def _scattered(
     counts = np.bincount(labels + 1, minlength=len(firm) + 1)[1:]
     if places.shape[1] > FEW_COLUMNS or not counts.any():
         return result
-    main = _radius(places[labels == counts.argmax()]) + 1e-9
+    main = _radius(_from_the_mean(places[labels == counts.argmax()])) + 1e-9
     for pattern in np.flatnonzero(firm & (counts > 0) & (counts < counts.max())).tolist():
         members = np.flatnonzero(labels == pattern)
         later = members[len(members) // 4 :]
         rate = (len(later) - len(later) ** 0.5) / (ago[later[0]] + 1)  # at the least
-        width = _radius(places[members]) / main
+        width = _radius(_from_the_mean(places[members])) / main
         thin = width > _WIDE and rate < _THIN * width ** places.shape[1]
         result[pattern] = rate < _RARE and (thin or len(members) < _FEWEST_RARE)
     return result

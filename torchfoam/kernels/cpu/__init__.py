@@ -2,21 +2,23 @@
 
 from .dents import log_sum
 from .descent import descend, log_height_and_score
-from .grouping import cell_keys, neighbours, partition
+from .grouping import cell_keys, distance_counts, neighbours, partition
 from .lattice import blur, extent, gather, splat
 from .pairs import contract, partners
 from .screened import conditional_mean, nearest, top_terms
-from .single import RowLoops
+from .single import Reader, RowLoops
 
 CROSSES_FLAT_GROUND = False
 
 __all__ = [
+    "Reader",
     "RowLoops",
     "blur",
     "cell_keys",
     "conditional_mean",
     "contract",
     "descend",
+    "distance_counts",
     "extent",
     "gather",
     "log_height_and_score",

@@ -275,7 +275,7 @@ def _descend(field: Any, frame: Any, x: Any, free: Any, rested: Any, first: int,
     hold((vectors, numbers, frame))
 
 
-def _prepare(field: Lattice | Dents) -> tuple[Any, Any, float]:
+def prepare(field: Lattice | Dents) -> tuple[Any, Any, float]:
     """The field and its frame as the loops take them, and the nanoseconds of one read."""
     if isinstance(field, Dents):
         return dents.arrange(field), field.frame.numpy(), dents.cost(field)
@@ -286,7 +286,7 @@ def _prepare(field: Lattice | Dents) -> tuple[Any, Any, float]:
 def log_height_and_score(field: Lattice | Dents, x: Tensor) -> tuple[Tensor, Tensor]:
     if isinstance(field, Dents) and screen.suits(field):
         return reference.log_height_and_score(field, x, log_sum=dents.log_sum)
-    rows, (arrays, frame, cost) = x.numpy(), _prepare(field)
+    rows, (arrays, frame, cost) = x.numpy(), prepare(field)
     log_height, score = np.empty(len(rows)), np.empty_like(rows)
     each_row(_evaluate_rows, len(rows), cost, arrays, frame, rows, log_height, score)
     return torch.from_numpy(log_height), torch.from_numpy(score)
@@ -312,7 +312,7 @@ def _some(free: Any, which: Any) -> Any:
 
 
 def _descend_all(field: Lattice | Dents, rows: Any, free: Any, rested: Any) -> None:
-    arrays, frame, cost = _prepare(field)
+    arrays, frame, cost = prepare(field)
     each_row(_descend, len(rows), 20 * cost, arrays, frame, rows, free, rested)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import reference
+from ..fields import BIN_SHIFT, BINS, NEAREST_BIN
 from .launch import each_row, kernel, reordering
 from .simd import pointer
 
@@ -104,3 +105,27 @@ def cell_keys(x: Tensor, rule: Tensor) -> Tensor:
     keys = np.empty(len(x), np.int64)
     each_row(_cell_keys, len(x), 1.5, x.numpy(), rule.numpy(), (0,) * x.shape[1], keys)
     return torch.from_numpy(keys)
+
+
+@kernel
+def _count(columns: Any, weight: Any, queries: Any, counts: Any, first: int, last: int) -> None:
+    squared = np.empty(len(weight), np.float32)
+    bits = squared.view(np.int32)
+    for row in range(first, last):
+        for point in range(len(weight)):
+            squared[point] = 0
+        for axis in range(len(columns)):
+            here, along = queries[row, axis], columns[axis]
+            for point in range(len(weight)):
+                squared[point] += np.float32((along[point] - here) ** 2)
+        into = pointer(counts[row])
+        for point in range(len(weight)):
+            at = min(max((bits[point] >> BIN_SHIFT) - NEAREST_BIN, 0), BINS - 1)
+            into[at if bits[point] else BINS - 1] += weight[point]
+
+
+def distance_counts(points: Tensor, weight: Tensor, queries: Tensor) -> Tensor:
+    counts = np.zeros((len(queries), BINS))
+    arguments = (each.contiguous().numpy() for each in (points.T, weight, queries))
+    each_row(_count, len(queries), len(points) + points.numel() / 8, *arguments, counts)
+    return torch.from_numpy(counts)

@@ -93,8 +93,7 @@ def share(job: Callable[[int, int, int], None], count: int, threads: int, pieces
 
 def each_row(loop: Callable[..., None], count: int, nanoseconds: float, *arguments: Any) -> None:
     """Run `loop(*arguments, start, stop)` over independent rows that each take about that long."""
-    threads = min(threads_for(count * nanoseconds), max(count, 1))
-    if threads == 1:
+    if count < 2 or (threads := min(threads_for(count * nanoseconds), count)) == 1:
         loop(*arguments, 0, count)
     else:
         share(lambda _, start, stop: loop(*arguments, start, stop), count, threads, pieces=4)

@@ -6,7 +6,16 @@ from torch import Tensor
 
 from .. import reference
 from ..fields import Dents, Lattice
-from ..reference import blur, cell_keys, contract, extent, neighbours, partition, partners
+from ..reference import (
+    blur,
+    cell_keys,
+    contract,
+    distance_counts,
+    extent,
+    neighbours,
+    partition,
+    partners,
+)
 from . import dents, lattice
 from .dents import log_sum
 from .lattice import gather, splat
@@ -19,6 +28,7 @@ __all__ = [
     "conditional_mean",
     "contract",
     "descend",
+    "distance_counts",
     "extent",
     "gather",
     "log_height_and_score",

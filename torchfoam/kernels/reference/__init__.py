@@ -2,7 +2,7 @@
 
 from .dents import conditional_mean, dent_log_height, dent_mean, log_sum, nearest, top_terms, width
 from .descent import descend, log_height_and_score
-from .grouping import cell_keys, cell_means, neighbours, partition
+from .grouping import cell_keys, cell_means, distance_bin, distance_counts, neighbours, partition
 from .lattice import blur, gather, height, splat
 from .pairs import contract, partners, sketch
 from .rows import extent, nearest_image, rows_at_once, wrap
@@ -19,6 +19,8 @@ __all__ = [
     "dent_log_height",
     "dent_mean",
     "descend",
+    "distance_bin",
+    "distance_counts",
     "extent",
     "gather",
     "height",

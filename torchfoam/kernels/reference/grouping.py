@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ..fields import BIN_SHIFT, BINS, NEAREST_BIN
 from .rows import rows_at_once
 
 
@@ -52,3 +53,19 @@ def neighbours(points: Tensor, queries: Tensor, count: int) -> Tensor:
 def cell_keys(x: Tensor, rule: Tensor) -> Tensor:
     """The flat index of each row's cell. `rule` holds low ends, cells per unit and strides."""
     return (((x - rule[0]) * rule[1]).floor() * rule[2]).sum(1).long()
+
+
+def distance_bin(squared: Tensor) -> Tensor:
+    """Its exponent and first bits as a float32, counted from `NEAREST_BIN`. Zero is in the last."""
+    bits = squared.float().view(torch.int32) >> BIN_SHIFT
+    return (bits - NEAREST_BIN).clamp_(0, BINS - 1).masked_fill_(squared == 0, BINS - 1).long()
+
+
+def distance_counts(points: Tensor, weight: Tensor, queries: Tensor) -> Tensor:
+    """`(queries, BINS)`: the weight of the points in each `distance_bin` around each query."""
+    counts = weight.new_zeros(len(queries), BINS)
+    step = rows_at_once(4 * len(queries), points)
+    for some, their_weight in zip(points.split(step), weight.split(step), strict=True):
+        apart = torch.cdist(queries, some, compute_mode="donot_use_mm_for_euclid_dist")
+        counts.scatter_add_(1, distance_bin(apart.square_()), their_weight.expand_as(apart))
+    return counts

@@ -1,0 +1,91 @@
+"""The loops that judge rows in turn: the state that each lies in, and when a refresh is due."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..kernels.cpu.launch import inline, kernel
+from ..kernels.cpu.simd import largest, load, pointer, zeros
+from .states import RUN
+
+_RUN = (0,) * RUN
+_LEAK = 0.3  # of a doubtful row, for each row that passes
+_EXPECTED = 2.5  # times the false alarm rate; that many rows without a state are no surprise
+
+
+@inline
+def _nearest(place: Any, middle: Any, table: Any) -> int:
+    """The first column of the run that holds the nearest."""
+    data, best, most = pointer(table), 0, -math.inf
+    for start in range(0, table.shape[1], RUN):
+        closeness = zeros(_RUN)
+        for axis in range(len(table)):
+            way = load(data, axis * table.shape[1] + start, _RUN) - (place[axis] - middle[axis])
+            closeness = closeness - way * way
+        top = largest(closeness)
+        if top > most:
+            best, most = start, top
+    return best
+
+
+@inline
+def _home(place: Any, known: int, homes: Any) -> int:
+    """As `Homes` says. The nearest column is searched for, unless it is `known`."""
+    middle, table, allowed, home = homes
+    start = known if known >= 0 else _nearest(place, middle, table)
+    least, found = math.inf, -1
+    for column in range(start, start + (1 if known >= 0 else RUN)):
+        squared = 0.0
+        for axis in range(len(table)):
+            squared += (place[axis] - middle[axis] - table[axis, column]) ** 2
+        if squared < least:
+            least, found = squared, home[column] if squared < allowed[column] else -1
+    return found
+
+
+@kernel
+def judge(
+    given: Any, homes: Any, rule: Any, record: Any, count: int, tally: Any, answers: Any, at: int
+) -> Any:
+    """Enter rows in `record`, and in `answers` from `at`, until one makes a refresh due.
+
+    Gives the new `count` and `tally`; whether a refresh is due early; and the lowest level, which
+    is NaN if a row could not be judged.
+    """
+    rows, familiarity, span, spans, places, nearest = given
+    reach, threshold, doubtful, false_alarm, forgetting, patience = rule
+    unknown, doubt, doubted, age = tally
+    kept_rows, kept_level, kept_home, kept_novel, kept_age = record
+    states, novelties, familiarities = answers
+    lowest, due = math.inf, False
+    for row in range(len(rows)):
+        held = True
+        for axis in range(rows.shape[1]):
+            value = kept_rows[count, axis] = rows[row, axis]
+            held &= reach[0, axis] <= value <= reach[1, axis]
+        level = kept_level[count] = familiarity[row] if held else math.nan
+        novel = kept_novel[count] = novelties[at + row] = not level >= threshold
+        known = nearest[row] if len(nearest) else -1
+        kept_home[count] = _home(places[row], known, homes) if held and homes[1].size else -1
+        state = states[at + row] = -1 if novel else kept_home[count]
+        familiarities[at + row] = familiarity[row]
+        age = kept_age[count] = age + forgetting * (spans[row] if len(spans) else span)
+        lowest = np.minimum(lowest, level)
+        count += 1
+        if state < 0 or level < doubtful:
+            unknown += state < 0
+            doubt, doubted = max(doubt - _LEAK * (count - doubted), 0.0) + 1, count
+            due = max(unknown - _EXPECTED * false_alarm * count, doubt) > patience
+            if due:
+                break
+    return count, (unknown, doubt, doubted, age), due, lowest
+
+
+@kernel
+def largest_size(rows: Any) -> float:
+    """Or NaN, if there is one."""
+    size = 0.0
+    for value in rows.flat:
+        size = np.maximum(size, abs(value))
+    return size
