@@ -24,7 +24,7 @@ _LIGHT = 1.0  # of a usual dent's weight
 _LONELY = 0.1  # the share of them that is passed over
 _TAIL = 4.0  # times the squared distance; in few dimensions only rows this much lonelier are
 _AROUND = 0.02  # of the mass; a row is as lonely as this much of it is far away
-_AS_LIKELY = 1.0  # in log likelihood; of bandwidths this near the best, the widest is the steadiest
+_LUCK = 3.0  # standard errors of the likelihood that are not trusted
 _COPY = 1e-13  # of two rows' squared lengths; a product cannot tell a smaller distance from none
 _TRIED = np.exp(np.arange(160) / 8)  # variances, in units of the least that the nearest rows allow
 _MIDDLES = ((2 * (np.arange(BINS, dtype=np.int32) + NEAREST_BIN) + 1) << BIN_SHIFT - 1).view("f4")
@@ -35,9 +35,8 @@ def choose_bandwidth(table: Tensor, space: Space) -> np.ndarray | None:
     table, weight = _thinned(table)
     centre = table[:, :-2]
     few = space.dim <= FEW_DIMENSIONS
-    count = _FEWEST
-    if few:
-        count = int(min(max(1 / float(weight @ weight) / _ONE_IN, 2 * _FEWEST), _MOST))
+    effective = 1 / float(weight @ weight)
+    count = int(min(max(effective / _ONE_IN, 2 * _FEWEST), _MOST)) if few else _FEWEST
     rows = centre[evenly(weight, min(max(2 * count, 3 * _FEWEST), 4 * len(table)))].cpu().numpy()
     unit, dense = spreads(rows) if few else (column_units(rows), np.zeros(0))
     varies = unit > 0
@@ -53,7 +52,7 @@ def choose_bandwidth(table: Tensor, space: Space) -> np.ndarray | None:
         places = measured.embed(centre)
         counts = backend(places).distance_counts(places, weight, places[own])
         counts.scatter_add_(1, reference.distance_bin(within)[:, None], weight[own, None] / 2)
-        variance = _likeliest(counts.cpu().numpy()[:, :-1], dim)
+        variance = _likeliest(counts.mul_(effective).cpu().numpy()[:, :-1], dim)
     else:  # the nearest row has all the say
         nearest = _nearest(measured, centre, own).minimum(within.where(within > 0, math.inf))
         variance = float(nearest.sort().values[: round((1 - _LONELY) * count)].mean()) / dim
@@ -104,7 +103,7 @@ def _nearest(space: Space, centre: Tensor, own: Tensor) -> Tensor:
 
 
 def _likeliest(counts: np.ndarray, dim: int) -> float:
-    """The best variance, given the weight in each bin of squared distance around each row."""
+    """The best variance, given the number of rows in each bin of squared distance around each row."""
     if not len(bins := np.flatnonzero(counts.max(0))):
         return math.inf
     used = slice(bins[0], bins[-1] + 1)
@@ -120,4 +119,6 @@ def _likeliest(counts: np.ndarray, dim: int) -> float:
     dents = np.exp(np.maximum(squared[:, None] / (-2 * tried), -500))
     density = (torch.from_numpy(counts) @ torch.from_numpy(dents)).numpy()  # on torch's threads
     likelihood = np.log(density + 1e-300).sum(0) - len(counts) * dim / 2 * np.log(tried)
-    return float(tried[likelihood > likelihood.max() - _AS_LIKELY][-1])
+    # Where few rows lie under each dent, a sample may favour narrow ones by luck.
+    likelihood -= _LUCK * np.sqrt(np.reciprocal(1 + density).sum(0))
+    return float(tried[likelihood.argmax()])

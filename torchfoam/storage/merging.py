@@ -13,6 +13,9 @@ _FEW_AXES_SHARE, _FEW_AXES = 1 / 4, 3  # where neighbours overlap, and merging t
 _CODEBOOK = 256  # dents; a smaller table is taken for one
 _AMPLE = 8192  # a table frees no larger a share than its size over this
 _FORGOTTEN = FLOOR / 1000  # of the mass; such a dent leaves no trace in its partner
+#: Without one of its rows, a merged dent lies further from that row by this power of its loss of
+#: weight. It is over 1, as the row was merged where it happened to lie nearest.
+CHOSEN = 1.2
 
 
 def spare(table: Tensor) -> int:

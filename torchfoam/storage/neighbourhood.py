@@ -14,13 +14,13 @@ from torch import Tensor
 from ..draws import GOLDEN, evenly
 from ..kernels import backend, reference
 from ..kernels.fields import BANDWIDTH, Dents
+from .merging import CHOSEN
 
 _NEIGHBOURS = 32
 _RIDGE = 0.05  # of each neighbour's squared distance, which keeps far ones from spanning the flat
 _FADED = 2.0**-7  # of a usual row's weight; a lighter dent is forgotten
 _COPY = 1e-13  # of a projection of two dents, within which they are one
 _INNER = 0.7  # of the usual squared radius; nearer the middle, features get no more credit
-_CHOSEN = 1.2  # over 1, as a row was merged where it happened to lie nearest
 _AT_ONCE = 512  # rows
 
 
@@ -66,9 +66,8 @@ class Neighbourhood:
         if own is not None:  # without the row, a merged dent's centre lies further from it
             dent = self._dents.table[near.gather(1, order[:, :1])[:, 0]]
             part = (own / (dent[:, -2] * self._dents.gain)).clamp_max(0.5)
-            stretch = torch.where((dent[:, -1] > 0) & ~itself[:, 0], (1 - part) ** -_CHOSEN, 1)[
-                :, None
-            ]
+            merged = (dent[:, -1] > 0) & ~itself[:, 0]
+            stretch = torch.where(merged, (1 - part) ** -CHOSEN, 1)[:, None]
             products[:, 0] *= stretch
             products[:, :, 0] *= stretch
         squared = products.diagonal(dim1=1, dim2=2)

@@ -175,7 +175,9 @@ class Points(Storage):
             variance = fields.variance(spread, space.dim)
             return variance ** (-space.dim / 2) * (-square / (2 * variance)).exp()
 
-        return weight * (height(spread, square) - rest * height(narrower, square / rest**2))
+        return weight * (
+            height(spread, square) - rest * height(narrower, square / rest ** (2 * merging.CHOSEN))
+        )
 
     def typical_rows(self, count: int) -> Tensor:
         return self.buffer[evenly(self.buffer[:, -2], count), :-2]
