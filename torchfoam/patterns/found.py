@@ -11,6 +11,7 @@ from .sample import Periodic, Sample
 
 _EMBEDDED = 6  # dimensions, which give groups room to pass each other
 _COARSER = 2.0  # standard errors
+_TENTATIVE = 2.5  # standard errors by which, in many columns, such patterns may miss the bar
 _REACH = 4.0  # times the distance that holds nine tenths of a pattern; beyond, a row is stray
 _LEAST_REACH = 3.0  # units
 _CORE = 0.9  # the power of a pattern's size that gives the rows whose mean is its centre
@@ -25,7 +26,7 @@ class Patterns:
     Args:
         count: Give this many if there can be, and never more.
         significance: In standard errors. By default it follows the number of rows.
-        tentative: In few columns, also keep the patterns that only reach the further bar.
+        tentative: Also keep the patterns that only reach a lower bar.
 
     Attributes:
         labels: The pattern of each given row, or −1 for a stray one.
@@ -63,6 +64,8 @@ class Patterns:
         self.bars = merging.bars_for(len(self._places), self._places.shape[1], self._measure.many)
         if significance is not None:
             self.bars = merging.Bars(significance, significance)
+        if tentative and self._measure.many:
+            self.bars = self.bars._replace(further=self.bars.further - _TENTATIVE)
         self._tentative = tentative and not self._measure.many
         self._describe(*self._cut(count), rows)
         if sample.of_row is None:
@@ -98,8 +101,9 @@ class Patterns:
         if not graph:
             return np.zeros(len(self._places), np.int64), np.array([-1]), np.array([np.inf])
         labels, between = self._parted(graph, count or 1, self.bars.further)
-        if len(between) == 1 and self._measure.many:  # its clumps may have hidden a real split
-            labels, between = self._parted(graph, 1, self.bars.further + _COARSER)
+        for bar in sorted({self.bars.first, self.bars.first + _COARSER} - {self.bars.further}):
+            if len(between) == 1 and self._measure.many:  # its clumps may have hidden a real split
+                labels, between = self._parted(graph, 1, bar)
         density = np.exp(graph.smooth_depth) + 1e-300
         depth = np.bincount(labels, density * graph.smooth_depth) / np.bincount(labels, density)
         order = np.argsort(-depth, kind="stable")

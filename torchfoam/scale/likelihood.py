@@ -24,7 +24,7 @@ _LIGHT = 1.0  # of a usual dent's weight
 _LONELY = 0.1  # the share of them that is passed over
 _TAIL = 4.0  # times the squared distance; in few dimensions only rows this much lonelier are
 _AROUND = 0.02  # of the mass; a row is as lonely as this much of it is far away
-_LUCK = 3.0  # standard errors of the likelihood that are not trusted
+_LUCK = 4.0  # standard errors of the likelihood that are not trusted
 _COPY = 1e-13  # of two rows' squared lengths; a product cannot tell a smaller distance from none
 _TRIED = np.exp(np.arange(160) / 8)  # variances, in units of the least that the nearest rows allow
 _MIDDLES = ((2 * (np.arange(BINS, dtype=np.int32) + NEAREST_BIN) + 1) << BIN_SHIFT - 1).view("f4")
@@ -103,7 +103,7 @@ def _nearest(space: Space, centre: Tensor, own: Tensor) -> Tensor:
 
 
 def _likeliest(counts: np.ndarray, dim: int) -> float:
-    """The best variance, given the number of rows in each bin of squared distance around each row."""
+    """The best variance, given how many rows are in each bin of squared distance around each."""
     if not len(bins := np.flatnonzero(counts.max(0))):
         return math.inf
     used = slice(bins[0], bins[-1] + 1)

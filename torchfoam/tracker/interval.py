@@ -45,7 +45,6 @@ class Rule(NamedTuple):
 
     reach: np.ndarray  #: the box of the rows that can be judged
     threshold: float  #: the familiarity below which a row is novel
-    doubtful: float  #: and that below which it counts towards an early refresh
     false_alarm: float
     forgetting: float
 
@@ -65,9 +64,14 @@ class Interval:
         # Rows with no state; a leaking count of doubtful ones, and its row; the latest age.
         self._tally = 0, 0.0, 0, float(age)
 
-    def prepare(self, homes: Any, rule: Rule) -> None:
-        """With `Homes.arrays`. Numba takes plain tuples faster than named ones."""
-        self._fixed = homes, (*rule, self.patience), (*self.record,)
+    def prepare(self, homes: Any, rule: Rule, lately: int, embed: Any) -> None:
+        """With `Homes.arrays`. A row whose nearest is among the `lately` before it is doubtful."""
+        recent = np.arange(max(self.rows - lately, 0), self.rows)
+        places = embed(self.record.rows[recent])
+        latest = np.empty((lately, places.shape[1]))
+        latest[recent % max(lately, 1)] = places
+        # Numba takes plain tuples faster than named ones.
+        self._fixed = homes, (*rule, self.patience, self.start, latest), (*self.record,)
 
     def judge(self, given: tuple[Any, ...], answers: tuple[Any, ...], at: int) -> float:
         """Take rows up to the one that makes a refresh due; see `judging.judge`."""

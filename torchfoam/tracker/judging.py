@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.cpu.launch import inline, kernel
+from ..kernels.cpu.launch import inline, kernel, reordering
 from ..kernels.cpu.simd import largest, load, pointer, zeros
 from .states import RUN
 
 _RUN = (0,) * RUN
-_LEAK = 0.3  # of a doubtful row, for each row that passes
+_LEAK = 0.2  # of a doubtful row, for each row that passes
+_SMOOTH = 2  # rows; in a smooth stream the nearest is always one of this many before
 _EXPECTED = 2.5  # times the false alarm rate; that many rows without a state are no surprise
 
 
 @inline
-def _nearest(place: Any, middle: Any, table: Any) -> int:
+def _nearest_run(place: Any, middle: Any, table: Any) -> int:
     """The first column of the run that holds the nearest."""
     data, best, most = pointer(table), 0, -math.inf
     for start in range(0, table.shape[1], RUN):
@@ -30,17 +31,34 @@ def _nearest(place: Any, middle: Any, table: Any) -> int:
 
 
 @inline
-def _home(place: Any, known: int, homes: Any) -> int:
-    """As `Homes` says. The nearest column is searched for, unless it is `known`."""
-    middle, table, allowed, home = homes
-    start = known if known >= 0 else _nearest(place, middle, table)
-    least, found = math.inf, -1
+def _nearest(place: Any, known: int, middle: Any, table: Any) -> tuple[int, float]:
+    """The nearest column, which may be `known`, and its squared distance."""
+    start = known if known >= 0 else _nearest_run(place, middle, table)
+    nearest, least = start, math.inf
     for column in range(start, start + (1 if known >= 0 else RUN)):
         squared = 0.0
         for axis in range(len(table)):
             squared += (place[axis] - middle[axis] - table[axis, column]) ** 2
         if squared < least:
-            least, found = squared, home[column] if squared < allowed[column] else -1
+            nearest, least = column, squared
+    return nearest, least
+
+
+@reordering
+def _ago(latest: Any, count: int, place: Any, limit: float) -> int:
+    """How many rows ago the nearest of the `latest` places came; 0 if none is within `limit`.
+
+    They are a ring that has had `count` places, and now takes this one.
+    """
+    found = 0
+    for ago in range(1, min(count, len(latest)) + 1):
+        other, squared = latest[(count - ago) % len(latest)], 0.0
+        for axis in range(len(place)):
+            squared += (place[axis] - other[axis]) ** 2
+        if squared < limit:
+            found, limit = ago, squared
+    for axis in range(len(place)):
+        latest[count % len(latest), axis] = place[axis]
     return found
 
 
@@ -54,7 +72,8 @@ def judge(
     is NaN if a row could not be judged.
     """
     rows, familiarity, span, spans, places, nearest = given
-    reach, threshold, doubtful, false_alarm, forgetting, patience = rule
+    middle, table, allowed, home, numbers, since = homes
+    reach, threshold, false_alarm, forgetting, patience, first, latest = rule
     unknown, doubt, doubted, age = tally
     kept_rows, kept_level, kept_home, kept_novel, kept_age = record
     states, novelties, familiarities = answers
@@ -66,14 +85,22 @@ def judge(
             held &= reach[0, axis] <= value <= reach[1, axis]
         level = kept_level[count] = familiarity[row] if held else math.nan
         novel = kept_novel[count] = novelties[at + row] = not level >= threshold
-        known = nearest[row] if len(nearest) else -1
-        kept_home[count] = _home(places[row], known, homes) if held and homes[1].size else -1
+        kept_home[count], company = -1, False
+        if table.size:
+            column, squared = _nearest(
+                places[row], nearest[row] if len(nearest) else -1, middle, table
+            )
+            if held and squared < allowed[column]:
+                kept_home[count] = home[column]
+            if len(latest):
+                ago = _ago(latest, count, places[row], squared) or first + count - numbers[column]
+                company = _SMOOTH < ago <= len(latest) < first + count - since[column]
         state = states[at + row] = -1 if novel else kept_home[count]
         familiarities[at + row] = familiarity[row]
         age = kept_age[count] = age + forgetting * (spans[row] if len(spans) else span)
         lowest = np.minimum(lowest, level)
         count += 1
-        if state < 0 or level < doubtful:
+        if state < 0 or company:
             unknown += state < 0
             doubt, doubted = max(doubt - _LEAK * (count - doubted), 0.0) + 1, count
             due = max(unknown - _EXPECTED * false_alarm * count, doubt) > patience

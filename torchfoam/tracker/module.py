@@ -27,7 +27,7 @@ _REFRESH, _REVIEW = 0.5, 1.9  # of the effective rows, between refreshes and bet
 _YOUNG = 0.25  # of the rows so far, which is the most between either
 _PLAIN = 0.45  # the same between reviews in few columns, where novel rows announce a new state
 _BACKING_OFF = 1.5  # by which the patience grows after a review in vain
-_LOOKS = range(6, 9)  # rows, in turn, after which such a review is followed up
+_LATELY = 1 / 8  # of the sample: the latest rows, among which a new state's find their nearest
 _CPU = torch.device("cpu")
 _NONE = np.zeros(0)
 _AHEAD = 1024  # rows judged at once; those past an early refresh are judged again
@@ -79,7 +79,7 @@ class Tracker(nn.Module):
         self._admission = Admission() if isinstance(foam, GridFoam) else None
         self._states = States(foam.dim)
         self._interval = Interval(foam.dim)
-        # In many columns a new state's rows are seldom novel, though most are doubtful.
+        # In many columns a new state's rows are seldom novel, but they keep each other company.
         self._many = foam.dim > FEW_COLUMNS
         self._reviewed = 0  # rows, when the patterns were last looked for
         self._snapshot: Snapshot | None = None
@@ -206,12 +206,9 @@ class Tracker(nn.Module):
         states.take(judged, last.start, age)
         row = max(rows - 1, 0)
         events = states.fade(row)
-        # In many columns a new state is soon familiar, while still too small to be found.
-        looking = self._many and last.length in _LOOKS and not early
-        suspect = looking and states.gathering(snapshot)
         young = (_YOUNG if self._many else _PLAIN) * rows
         overdue = rows - self._reviewed >= min(_REVIEW * foam.effective_rows, young)
-        if len(states.sample.rows) and (early or overdue or suspect or not states.marks):
+        if len(states.sample.rows) and (early or overdue or not states.marks):
             self._reviewed = rows
             if automatic:
                 proposal = proposals.at_their_own_widths(states.sample.rows, foam.periodic)
@@ -225,8 +222,6 @@ class Tracker(nn.Module):
             patience = PATIENCE
         elif early:
             patience = min(_BACKING_OFF * patience, _LONGEST)
-        if self._many and (early or (suspect and last.length < _LOOKS[-1])):
-            length = min(length, _LOOKS[0] if early else last.length + 1)
         self._interval = Interval(foam.dim, rows, length, patience, age)
         self._prepare()
         return events
@@ -252,9 +247,9 @@ class Tracker(nn.Module):
         box = np.outer([-farthest, farthest], np.ones(self.foam.dim))
         if isinstance(self.foam, GridFoam):
             box = reach(self.foam, self._box).clip(-farthest, farthest)
-        doubtful = calibration.doubtful if self._many else -math.inf
-        rule = Rule(box, calibration.threshold, doubtful, self.false_alarm, self.foam.forgetting)
-        self._interval.prepare(self._homes.arrays, rule)
+        rule = Rule(box, calibration.threshold, self.false_alarm, self.foam.forgetting)
+        lately = int(_LATELY * len(rows)) if self._many else 0
+        self._interval.prepare(self._homes.arrays, rule, lately, self._snapshot.embed)
 
     # Saving
 

@@ -10,7 +10,7 @@ from ..draws import GOLDEN
 from ..foam import Snapshot
 from ..scale.units import FEW_COLUMNS
 from .interval import Judged
-from .proposals import Proposal
+from .proposals import Proposal, kept_apart
 
 RUN = 32  #: rows of the sample whose distances are taken together
 _UNSEARCHED = np.zeros(0, np.int64)
@@ -67,19 +67,13 @@ class States:
         home[np.isin(home, gone)] = -1
         return [Event("faded", state, None, row, self.marks.pop(state)) for state in gone]
 
-    def gathering(self, snapshot: Snapshot) -> bool:
-        """Whether most of the latest rows are nearer to another recent row than to any older."""
-        places = snapshot.embed(self.sample.rows)
-        places -= places[-1:]
-        apart = np.vecdot(places, places) / 2 - places[-_FEWEST_BORN:] @ places.T
-        nearest = apart.argsort(1)[:, 1:2]  # after the row itself
-        return 2 * int((nearest >= len(places) - 3 * _FEWEST_BORN).sum()) > _FEWEST_BORN
-
     def update(self, proposal: Proposal, snapshot: Snapshot, row: int) -> list[Event]:
         """Each state goes to the pattern with most of its rows. Other firm patterns are new."""
+        places = snapshot.embed(self.sample.rows)
+        if places.shape[1] > FEW_COLUMNS:
+            proposal = kept_apart(proposal, self.sample.rows, places, self.sample.home)
         events, ids = self._follow(proposal, row)
         labels = proposal.labels
-        places = snapshot.embed(self.sample.rows)
         firm = proposal.firm & ~_scattered(labels, places, row - self.numbers, proposal.firm)
         for pattern in reversed(np.flatnonzero(~proposal.firm).tolist()):
             host = int(proposal.host[pattern])
@@ -146,6 +140,7 @@ class Homes:
         self._embed = snapshot.embed
         home, places = states.sample.home, snapshot.embed(states.sample.rows)
         allowed, kept = np.zeros(len(home)), np.full(len(home), (home >= 0).any())
+        since = np.zeros(len(home), int)
         reach = _REACH if places.shape[1] <= FEW_COLUMNS else _WIDE_REACH
         for state in states.marks:
             if len(own := np.flatnonzero(home == state)):
@@ -153,12 +148,15 @@ class Homes:
                 radius = max(_radius(squared), _LEAST_RADIUS)
                 kept[own] = squared < (_BODY * radius) ** 2
                 allowed[own] = (reach * radius) ** 2
+                since[own] = states.numbers[own[len(own) // 4]]
         columns = np.flatnonzero(kept)
         columns = np.resize(columns, len(columns) + -len(columns) % RUN)
         middle = places[home.argmax()] if len(columns) else np.zeros(places.shape[1])
         table = np.ascontiguousarray((places[columns] - middle).T)
-        #: A place; the rows as columns of offsets from it; their squared reaches; their states.
-        self.arrays = middle, table, allowed[columns], home[columns].astype(np.int64)
+        about = allowed, home.astype(int), states.numbers, since
+        #: A place, and the rows as columns of offsets from it. For each, its squared reach, its
+        #: state, its number, and the number since which most of that state's rows have come.
+        self.arrays = middle, table, *(each[columns] for each in about)
         self._halves = np.square(table).sum(0) / 2 if len(table) > FEW_COLUMNS else _UNSEARCHED
 
     def search(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
