@@ -140,13 +140,13 @@ def speed(data: Path) -> None:
             tracker.step(part)
 
     records = list(map(dict, map(enumerate, ((x - x.min(0)) / np.ptp(x, axis=0)).tolist())))
-    peer = timed(trees, 0)[0] / len(x)
+    peer = timed(trees, 3)[0] / len(x)
     row("Foam", "Batches of 1,000", "Speed-up", "One row at a time", "Speed-up")
     makers = partial(PointFoam, 2), partial(PointFoam, 2, 0.8), partial(GridFoam, 2, 0.8)
     for name, make in zip(
         ("PointFoam(2)", "PointFoam(2, 0.8)", "GridFoam(2, 0.8)"), makers, strict=True
     ):
-        times = [timed(partial(track, make, torch.from_numpy(x).split(n)), 0)[0] for n in (1000, 1)]
+        times = [timed(partial(track, make, torch.from_numpy(x).split(n)), 3)[0] for n in (1000, 1)]
         row(name, *(c for t in times for c in (show(t / len(x)), f"{peer * len(x) / t:.1f}×")))
     row("HalfSpaceTrees", show(peer))
     rows = next(features.sets(data))[1]

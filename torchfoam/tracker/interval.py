@@ -9,6 +9,7 @@ import torch
 from .loops import loops
 
 PATIENCE = 5.0  #: unexpected rows without a state that bring a refresh forward
+_BACKING_OFF, _MOST_PATIENT = 1.5, 8192.0  # by which it grows after a review in vain; its limit
 _SAVED = "rows", "level", "home", "novel", "age"  # the keys of a packed `Judged`
 
 
@@ -80,6 +81,19 @@ class Interval:
         )
         self.due = early or self.rows == self.length
         return lowest
+
+    def following(self, length: int, age: float, fruitful: bool) -> "Interval":
+        """The next one. If this one ended early and no state was born, it takes more doubt."""
+        patience = self.patience + (PATIENCE - self.patience) * self.rows / (self.rows + length)
+        doubt = 0.0
+        if self.rows < self.length and fruitful:
+            patience = PATIENCE
+        elif self.rows < self.length:
+            doubt = min(self._tally[1], patience)
+            patience = min(_BACKING_OFF * patience, _MOST_PATIENT)
+        result = Interval(self.record.rows.shape[1], self.start + self.rows, length, patience)
+        result._tally = 0, doubt, 0, age
+        return result
 
     def judged(self) -> Judged:
         return self.record.only(slice(self.rows))

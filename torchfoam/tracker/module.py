@@ -18,7 +18,7 @@ from ..tensors import Amount, per_row
 from . import format1, proposals
 from .alarms import Alarms, Cause
 from .calibration import Calibration
-from .interval import PATIENCE, Interval, Judged, Rule
+from .interval import Interval, Judged, Rule
 from .loops import loops
 from .states import Event, Homes, States
 
@@ -26,7 +26,6 @@ _SHORTEST, _LONGEST = 16, 8192  # rows between refreshes
 _REFRESH, _REVIEW = 0.5, 1.9  # of the effective rows, between refreshes and between reviews
 _YOUNG = 0.25  # of the rows so far, which is the most between either
 _PLAIN = 0.45  # the same between reviews in few columns, where novel rows announce a new state
-_BACKING_OFF = 1.5  # by which the patience grows after a review in vain
 _LATELY = 1 / 8  # of the sample: the latest rows, among which a new state's find their nearest
 _CPU = torch.device("cpu")
 _NONE = np.zeros(0)
@@ -217,12 +216,7 @@ class Tracker(nn.Module):
             events += states.update(proposal, snapshot, row)
         length = np.clip(_REFRESH * foam.effective_rows, _SHORTEST, _LONGEST)
         length = 1 if snapshot.empty else int(min(length, 1 + _YOUNG * rows))
-        patience = last.patience + (PATIENCE - last.patience) * last.rows / (last.rows + length)
-        if early and any(event.kind == "born" for event in events):
-            patience = PATIENCE
-        elif early:
-            patience = min(_BACKING_OFF * patience, _LONGEST)
-        self._interval = Interval(foam.dim, rows, length, patience, age)
+        self._interval = last.following(length, age, any(each.kind == "born" for each in events))
         self._prepare()
         return events
 
