@@ -193,3 +193,15 @@ def test_distance_counts(case):
     squared = (points[:9, None] - points).square().sum(2)
     near(found[:, -1], (squared == 0).double() @ weight, 1e-12)
     near(found[:, : 8 * 48].sum(1), ((squared > 0) & (squared < 2**8)).double() @ weight, 1e-9)
+
+
+def test_sums_where_some_rows_have_many_terms_and_some_few(case):
+    crowd, apart = case.rng.normal(size=(700, 20)), 30 * case.rng.normal(size=(50, 20))
+    table = np.c_[np.r_[crowd, apart], case.rng.random(750) + 0.1, np.zeros(750)]
+    dents = Dents(case.tensor(table), case.tensor([[1.5] * 20, [0] * 20, [0] * 20]), 0.01, ())
+    x = case.tensor(table[690:710, :20] + case.rng.normal(size=(20, 20)))
+    for found, wanted in zip(
+        case.kernels.log_sum(dents, x, (0, 1)), reference.log_sum(dents, x, (0, 1)), strict=True
+    ):
+        near(found, wanted, 1e-9)
+    near(case.kernels.descend(dents, x)[0], reference.descend(dents, x)[0], 1e-5)

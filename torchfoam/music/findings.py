@@ -1,17 +1,20 @@
 """What either method finds in a recording, and how notes get their names."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from .. import kernels
 from ..audio import Pitch
 from ..cents import to_hz
 from ..foam import Foam
 from .events import SAME_NOTE
 
 _NAMES = ("C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B")
+_FEW_PHRASES = 300
 _AGREED = 0.6  # the mean cosine of the notes' places within their semitones
 
 
@@ -71,6 +74,11 @@ def name_notes(cents: Sequence[float], weights: Sequence[float]) -> tuple[list[N
         for key, at, part in zip(keys, pitch.tolist(), share.tolist(), strict=True)
     ]
     return notes, tuning
+
+
+def kernels_for(phrases: int) -> AbstractContextManager[None]:
+    """Torch's own for a few phrases, which it sorts in less time than the loops take to compile."""
+    return kernels.use("reference") if phrases < _FEW_PHRASES else nullcontext()
 
 
 def no_pitch(name: str) -> ValueError:

@@ -17,7 +17,7 @@ from ..foam import Foam, GridFoam, PointFoam, unpack_foam
 from ..series import delay_embed
 from ..space import Device
 from .events import Events, find_events
-from .findings import Findings, Phrase, gather_near, name_notes, no_pitch
+from .findings import Findings, Phrase, gather_near, kernels_for, name_notes, no_pitch
 
 LONGEST_PHRASE = 64
 _NOTE_WIDTH, _PHRASE_WIDTH = 20.0, 10.0  # bandwidths in cents
@@ -119,11 +119,12 @@ class Memory:
         played = list(self._occurrences(numbers))
         rows = cents[np.array([each[0] for each in played], int).reshape(-1, self.length)]
         capacity, device = max(2, len(rows)), self.note_foam.device
-        foam = PointFoam(self.length, _PHRASE_WIDTH, capacity=capacity, device=device).learn(rows)
-        basins = defaultdict(list)
-        for basin, occurrence in zip(foam.classify(rows).tolist(), played, strict=True):
+        foam = PointFoam(self.length, _PHRASE_WIDTH, capacity=capacity, device=device)
+        with kernels_for(len(rows)):
+            labels, depth = foam.learn(rows).classify(rows), foam.attractors().depth.tolist()
+        basins, phrases = defaultdict(list), []
+        for basin, occurrence in zip(labels.tolist(), played, strict=True):
             basins[basin].append(occurrence)
-        depth, phrases = foam.attractors().depth.tolist(), []
         for basin, found in sorted(basins.items(), key=lambda item: -len(item[1])):
             spelled = [notes[index] for index in found[0][0]]
             names, hz = [note.name for note in spelled], [note.hz for note in spelled]

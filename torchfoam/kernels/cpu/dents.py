@@ -5,6 +5,7 @@ can add, and differences are taken in float64, so the sum holds however far the 
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -254,15 +255,20 @@ def cost(dents: Dents) -> float:
     return 100 + dents.table.numel() / 20
 
 
-def log_sum(
-    dents: Dents, x: Tensor, orders: tuple[int, ...], known: Tensor | None = None
-) -> list[Tensor]:
-    order = max(orders)
-    if known is not None or screen.suits(dents):
-        return screen.log_sum(dents, x, orders, known, screened.sums)
-    rows, frame = x.double().numpy(), dents.frame.numpy()
-    log_height, score = np.empty(len(rows)), np.empty((len(rows) if order else 0, rows.shape[1]))
+def _in_full(dents: Dents, rows: Any, order: int) -> tuple[Any, Any]:
+    """The log height at float64 rows, and its gradient if the `order` is 1."""
+    frame = dents.frame.numpy()
+    log_height, score = np.empty(len(rows)), np.empty((len(rows), order * rows.shape[1]))
     each_row(
         _log_sum, len(rows), cost(dents), arrange(dents), frame, rows, log_height, score, order > 0
     )
-    return [torch.from_numpy(score / frame[BANDWIDTH] if k else log_height) for k in orders]
+    return log_height, score / frame[BANDWIDTH] if order else score
+
+
+def log_sum(
+    dents: Dents, x: Tensor, orders: tuple[int, ...], known: Tensor | None = None
+) -> list[Tensor]:
+    if known is not None or screen.suits(dents):
+        return screen.log_sum(dents, x, orders, known, partial(screened.sums, in_full=_in_full))
+    found = _in_full(dents, x.double().numpy(), max(orders))
+    return [torch.from_numpy(found[order]) for order in orders]

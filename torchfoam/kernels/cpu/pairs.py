@@ -27,14 +27,21 @@ def _four_distances(z: Any, one: int, others: int) -> Any:
 
 @kernel
 def _partners(
-    table: Any, weight: Any, scale: Any, order: Any, ends: Any, found: Any, first: int, last: int
+    table: Any,
+    weight: Any,
+    scale: Any,
+    order: Any,
+    ends: Any,
+    most: int,
+    found: Any,
+    first: int,
+    last: int,
 ) -> None:
     partner, cost = found
     dim = len(scale)
-    z = np.zeros((np.diff(ends).max() + 3, dim), np.float32)
+    z = np.zeros((most + 3, dim), np.float32)
     for block in range(first, last):
-        members = np.sort(order[ends[block] : ends[block + 1]])[::-1]
-        members = members[np.argsort(weight[members], kind="mergesort")]
+        members = order[ends[block] : ends[block + 1]]
         heaviest = table[members[-1]]
         for at, dent in enumerate(members):
             centre_row(table[dent], heaviest, scale, z[at, :dim])
@@ -66,8 +73,18 @@ def partners(table: Tensor, weight: Tensor, bandwidth: Tensor) -> tuple[Tensor, 
         cell = cell[order]
         within = np.arange(count) - np.searchsorted(cell, cell)
         ends = np.append(np.flatnonzero(within % (2 * size) == 0), count)  # full cells are cut up
+    block = np.repeat(np.arange(len(ends) - 1), np.diff(ends))
+    order = order[np.lexsort((-order, weight.numpy()[order], block))]  # the lightest first
     found = np.empty(count, np.int64), np.empty(count)
-    arguments = table.numpy(), weight.numpy(), 1 / bandwidth.numpy(), order, ends, found
+    arguments = (
+        table.numpy(),
+        weight.numpy(),
+        1 / bandwidth.numpy(),
+        order,
+        ends,
+        int(np.diff(ends).max()),
+        found,
+    )
     each_row(_partners, len(ends) - 1, size**2 * (1 + dim / 20), *arguments)
     return torch.from_numpy(found[0]), torch.from_numpy(found[1])
 

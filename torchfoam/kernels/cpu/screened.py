@@ -11,13 +11,14 @@ from torch import Tensor
 from .. import fields as f
 from .. import reference, screen
 from ..fields import Dents
-from .launch import each_row, kernel, reordering
+from .launch import each_row, inline, kernel, reordering
 from .simd import exp, largest, load, maximum, pointer, store, total
 
 _BOUNDS, _WIDEST = 1 << 20, 4096  # in a tile, so that it stays in the last cache; dents in it
 _WIDTH = 32  # bounds in a run
 _RUN = (0,) * _WIDTH
 _CROWD = 16  # where over one in this many terms count, a row takes them in bulk
+_FEW = 512  # dents; in a smaller tile no row is worth deferring for its own sake
 _FAINTEST = -60.0  # log weight; any less would make the next product subnormal, and slow
 _NONE = screen.NOTHING / 2  # no real bound is this low
 
@@ -107,12 +108,13 @@ def _scale_of(bandwidth: Any, known: Any, row: int, scale: Any) -> float:
 def _sum(tile: Any, dents: Any, queries: Any, sums: Any, rule: Any, first: int, last: int) -> None:
     """Add a tile's terms to each row's running sums, which are relative to its `top` log term.
 
-    A crowded row takes its small terms from the bounds, and leaves their weights in the tile.
+    A crowded row takes its small terms from the bounds, and leaves their weights in the tile. If
+    it has no tolerance for that and `defers`, it is left undone.
     """
     table, slack, bandwidth, log_unit = dents
     x, known, own_slack = queries
     top, mass, pulled, crowded = sums
-    negligible, tolerance, widest = rule
+    negligible, tolerance, widest, defers = rule
     dim = x.shape[1]
     tops, scale, here = np.empty(len(slack) // _WIDTH), np.empty(dim), np.empty(dim)
     axes = _scale_of(bandwidth, known, first, scale)
@@ -127,9 +129,11 @@ def _sum(tile: Any, dents: Any, queries: Any, sums: Any, rule: Any, first: int, 
         best = min(_run_tops(bounds, tops), len(table) - 1)
         _raise(sums, row, term(table, best, here, scale, axes, widest)[0])
         # With little slack at the greatest bound, no term can lie much above `top`.
-        if tolerance and slack[best] + own_slack[row] < 1:
+        if defers or (tolerance and slack[best] + own_slack[row] < 1):
             count = _count_over(bounds, tops, top[row] - log_unit - negligible)
-            crowded[row] = count * _CROWD > len(table)
+            crowded[row] = count * _CROWD > max(len(table), _FEW if defers else 0)
+        if crowded[row] and defers:
+            continue
         for run in range(len(tops)):
             start = run * _WIDTH
             if crowded[row]:
@@ -188,15 +192,22 @@ def _count_over(bounds: Any, tops: Any, least: float) -> int:
     return count
 
 
-def sums(dents: Dents, x: Tensor, known: Tensor | None, moments: int) -> tuple[Tensor, Tensor]:
-    """The log height, and the first `moments` of: the gradient, the mean offset to the dents."""
+def sums(
+    dents: Dents, x: Tensor, known: Tensor | None, moments: int, in_full: Any = None
+) -> tuple[Tensor, Tensor]:
+    """The log height, and the first `moments` of: the gradient, the mean offset to the dents.
+
+    `in_full(dents, rows, moments)` gives the same as arrays, and sooner where many terms count.
+    """
     count, dim = x.shape
     left, rows = queries(dents, x, known), x.numpy()
     screened, bandwidth = dents.screen, dents.frame.numpy()[f.BANDWIDTH]
     mask = np.zeros((0, dim), bool) if known is None else known.numpy()
     own_slack = left.numpy()[:, -1] * np.float32(screened.rounding)
     top, mass, pulled = np.full(count, -np.inf), np.zeros(count), np.zeros((count, moments * dim))
-    rule = (f.negligible(dents, x), screen.tolerance(x, known), f.widest(dim))
+    defers = bool(in_full) and known is None and x.dtype is torch.float64
+    rule = f.negligible(dents, x), screen.tolerance(x, known), f.widest(dim), defers
+    deferred = np.zeros(count, bool)
     table, slack, log_unit = dents.table.numpy(), screened.slack.numpy(), float(screened.log_unit)
     for part, span, tile in screen.tiles(dents, left, known, _shape(dents)):
         crowded = np.zeros(part.stop - part.start, bool)
@@ -205,28 +216,53 @@ def sums(dents: Dents, x: Tensor, known: Tensor | None, moments: int) -> tuple[T
         running = (top[part], mass[part], pulled[part], crowded)
         cost = tile.shape[1] / 4 + 3 * dim
         each_row(_sum, len(crowded), cost, tile.numpy(), block, given, running, rule)
-        if moments and crowded.any():
+        if defers:
+            deferred[part] |= crowded
+        elif moments and crowded.any():
             which = slice(None) if crowded.all() else np.flatnonzero(crowded)
             bulk = screen.bulk_score(screened, left[part][which], tile[which], span)
             pulled[part][which] += bulk.numpy() * bandwidth
+    mass[deferred] = 1
     pulled /= mass[:, None]
     if moments:
         pulled[:, :dim] /= bandwidth**2
-    return torch.from_numpy(top + np.log(mass) + math.log(dents.gain)), torch.from_numpy(pulled)
+    log_height = top + np.log(mass) + math.log(dents.gain)
+    if deferred.any():
+        log_height[deferred], pulled[deferred] = in_full(dents, rows[deferred], moments)
+    return torch.from_numpy(log_height), torch.from_numpy(pulled)
+
+
+@inline
+def _least_of_the_best(tops: Any, count: int) -> float:
+    """A value that at least `count` of these reach: the least of the greatest of as many parts."""
+    least = math.inf
+    for part in range(count):
+        best = -math.inf
+        for at in range(part, len(tops), count):
+            best = max(best, tops[at])
+        least = min(least, best)
+    return least
 
 
 @kernel
-def _shortlist(tile: Any, offset: int, window: Any, found: Any, first: int, last: int) -> None:
-    """Keep each row's greatest bounds in order, down to `window` below the greatest of all."""
+def _shortlist(
+    tile: Any, offset: int, whole: bool, window: Any, found: Any, first: int, last: int
+) -> None:
+    """Keep each row's greatest bounds in order, down to `window` below the greatest of all.
+
+    If the tile is the `whole`, a list that a finite window overfills gets only its first two.
+    """
     values, indices, lengths = found
-    room, tops = values.shape[1], np.empty(tile.shape[1] // _WIDTH)
+    tops = np.empty(tile.shape[1] // _WIDTH)
     for row in range(first, last):
         kept, which, filled = values[row], indices[row], lengths[row]
         bounds = pointer(tile[row])
         greatest = tops[_run_tops(bounds, tops) // _WIDTH]
         least = max((max(greatest, kept[0]) if filled else greatest) - window[row], _NONE)
+        full = whole and window[row] < math.inf and _count_over(bounds, tops, least) >= len(kept)
+        room = 2 if full else len(kept)
         if len(tops) > 2 * room:  # as many runs as there is room have a bound this great
-            least = max(least, np.partition(tops, len(tops) - room)[len(tops) - room])
+            least = max(least, _least_of_the_best(tops, room))
         while filled and kept[filled - 1] < least:
             filled -= 1
         for run in range(len(tops)):
@@ -243,7 +279,7 @@ def _shortlist(tile: Any, offset: int, window: Any, found: Any, first: int, last
                     kept[at], which[at] = bound, offset + run * _WIDTH + step
                     filled = min(filled + 1, room)
                     least = max(least, kept[room - 1]) if filled == room else least
-        lengths[row] = filled
+        lengths[row] = len(kept) if full else filled
 
 
 def shortlists(
@@ -255,7 +291,8 @@ def shortlists(
     for part, span, tile in screen.tiles(dents, left, known, _shape(dents), barred):
         found = values[part], indices[part], lengths[part]
         cost = tile.shape[1] / 2
-        each_row(_shortlist, len(tile), cost, tile.numpy(), span.start, window[part], found)
+        given = tile.numpy(), span.start, tile.shape[1] >= len(dents.table), window[part]
+        each_row(_shortlist, len(tile), cost, *given, found)
     return values, indices, lengths
 
 
