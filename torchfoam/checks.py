@@ -27,6 +27,13 @@ def non_negative(value: Any, name: str) -> float:
     return number
 
 
+def between(value: Any, name: str, least: float, most: float) -> float:
+    """`value` as a float in the given range."""
+    if not least <= value <= most:
+        raise ValueError(f"{name} must be from {least:g} to {most:g}, got {value}")
+    return float(value)
+
+
 def interval(value: Any, name: str) -> tuple[float, float]:
     """`value` as a finite pair with low < high."""
     pair = np.array(value.tolist() if hasattr(value, "tolist") else value, float)

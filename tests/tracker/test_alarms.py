@@ -122,3 +122,11 @@ def test_a_stuck_sensor_on_a_machine_that_switches(rng):
     x = rng.normal(2 + ROWS // 100 % 2, 0.05)
     x[1510:1590] = x[1510]
     assert [cause[:3] for cause in tracked(x).causes if cause.row > 500] == [(1535, 0, "stuck")]
+
+
+@pytest.mark.parametrize("rows", [1, 60])
+def test_a_code_for_no_reading_raises_one_alarm_and_hides_no_spike(rng, rows):
+    x = rng.normal(size=3000)
+    x[(ROWS % 700 >= 600) & (600 + rows > ROWS % 700)] = -9999
+    x[2400] = 9
+    assert tracked(x).alarm.nonzero()[:, 0].tolist() == [600, 2400]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..checks import between
 from .loops import loops
 
 # The layout of the arrays that `contexts.follow` works on.
@@ -15,6 +16,7 @@ NOW, LOW, HIGH, LEAST = range(4)  #: the present context; the range of those kep
 RUNS = 4  #: beside those: the rows for which its value has stood, and the most before
 BORN, SEEN = CONTEXT, CONTEXT + 1  #: beside each kept context, the rows that first and last met it
 
+SENSITIVITIES = 0.1, 10.0
 MOST_COLUMNS = 128  #: past which single columns mean nothing, as in an embedding
 _SETTLING = 100  # rows before the first alarm
 _FAR = 0.17  # the distance that raises an alarm, in a long stream of one column
@@ -54,9 +56,7 @@ class Alarms:
         self.tune(sensitivity)
 
     def tune(self, sensitivity: float) -> None:
-        if not 0.1 <= sensitivity <= 10:
-            raise ValueError(f"sensitivity must be from 0.1 to 10, got {sensitivity}")
-        self.sensitivity = float(sensitivity)
+        self.sensitivity = between(sensitivity, "sensitivity", *SENSITIVITIES)
         self._bar = _FAR * (1 + _MORE_COLUMNS * math.log(len(self._sizes))) / sensitivity
 
     def raised(self, rows: np.ndarray, surprise: np.ndarray, first: int) -> list[Cause]:

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..checks import between
+
+FALSE_ALARMS = 1e-5, 0.5
 _FEWEST = 10  # rows, before any is novel
 _WINDOW, _EXPECTED = 1000, 25  # the fewest rows kept, and the fewest novel ones expected among them
 _TAIL = 0.008  # of the rows; if no more lie apart from every state, they are its tail
@@ -22,9 +25,7 @@ class Calibration:
     """
 
     def __init__(self, false_alarm: float) -> None:
-        if not 1e-5 <= false_alarm <= 0.5:
-            raise ValueError(f"false_alarm must be from 1e-5 to 0.5, got {false_alarm}")
-        self.false_alarm = float(false_alarm)
+        self.false_alarm = between(false_alarm, "false_alarm", *FALSE_ALARMS)
         self.levels = np.zeros(0)  #: of the latest rows; NaN for those that could not be judged
         self.apart = np.zeros(0, bool)
         self.threshold = -math.inf

@@ -25,6 +25,9 @@ _LIFE = 10_000  # rows for which a context is remembered after it was last met
 _UNSTEADY = 30  # first rows, in which the averages are too noisy to be kept
 _REVIEW = 64  # rows between the times at which the ranges let go of forgotten contexts
 _STUCK, _LONGER = 25, 4  # rows, and times the longest run before, for which a stuck value stands
+_ABSURD = 12.0  # ranges beyond it, at which a reading is no measurement
+_FLUKES, _ALIKE = 3, 2.0  # such readings in a run; times the last one, up to which one is no news
+_CHANGED, _READING, _MET = 2, 3, 4  # beside the runs: that count, that reading, and its row
 _WILD = 6.0  # ranges beyond the range, at which a value is cut off
 
 
@@ -51,6 +54,27 @@ def _sticks(runs: Any, same: bool) -> bool:
     runs[1] = runs[1] if same else max(runs[1], runs[0])
     runs[0] = runs[0] + 1 if same else 0
     return runs[0] == _STUCK + _LONGER * runs[1]
+
+
+@inline
+def _absurd(present: Any, value: float, row: int) -> float:
+    """For a reading that is kept out of the context, its distance; for others, −1.
+
+    A code such as −9999 would stretch the ranges, and so hide all else. It is kept out for as long
+    as it stands; readings that stay as far away but vary are a new level, and are let in.
+    """
+    runs, low, high = present[RUNS], present[LOW, 0], present[HIGH, 0]
+    reach = _ABSURD * max(high - low, present[LEAST, 0])
+    if not (reach > 0 and row > _UNSTEADY) or low - reach < value < high + reach:
+        runs[_CHANGED] = 0
+        return -1.0
+    value, before = min(max(value, -_LARGEST), _LARGEST), runs[_READING]
+    runs[_CHANGED] += value != before
+    if runs[_CHANGED] > _FLUKES:
+        return -1.0
+    known = runs[_MET] > max(row - _LIFE, 0) and 0 < (value - low) / (before - low) < _ALIKE
+    runs[_READING], runs[_MET] = value, row
+    return 0.0 if known else 1.0
 
 
 @inline
@@ -156,6 +180,12 @@ def follow(
             else:
                 value = surprise[at] if len(surprise) else 0.0
             level, same = present[NOW, 1], value == present[NOW, 0]
+            absurd = _absurd(present, value, row)
+            if absurd >= 0:
+                found[at, column, 0], found[at, column, 1] = absurd, level
+                found[at, column, 2] = 1 if value > level else -1
+                greatest = max(greatest, absurd)
+                continue
             _advance(present, value, row)
             nearest, excuse = _compare(present, kept, size, row, work)
             found[at, column, 0] = np.sqrt(-work[0, excuse]) if excuse >= 0 else 0.0

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ...checks import as_int
+from ...checks import as_int, between
 from ...saving import sole_writer
 from ...tables.lines import Lines
-from ...tracker.alarms import Alarms
-from ...tracker.calibration import Calibration
+from ...tracker.alarms import SENSITIVITIES
+from ...tracker.calibration import FALSE_ALARMS
 from .. import runs, terminal
 from . import source
 from .keeper import Keeper
@@ -74,7 +74,7 @@ def _resume(args: Namespace) -> Keeper:
         name: options[name] for name in Settings._fields if options[name] is not None
     }
     if args.sensitivity is not None:
-        Alarms(range(1), args.sensitivity)
+        between(args.sensitivity, "--sensitivity", *SENSITIVITIES)
     if args.state and args.state.exists():
         keeper = Keeper.load(args.state)
     else:
@@ -82,7 +82,7 @@ def _resume(args: Namespace) -> Keeper:
         settings.memory()
         as_int(settings.window, "--window", 1, 4096)
         as_int(settings.warm_up, "--warm-up", 1, 100_000)
-        Calibration(settings.false_alarm)
+        between(settings.false_alarm, "--false-alarm", *FALSE_ALARMS)
         keeper = Keeper(Watcher(settings), args.state)
     keeper.watcher.configure(terminal.device(args), args.sensitivity, args.decimal)
     for name, value in given.items():
