@@ -130,7 +130,7 @@ def test_watch_false_alarm(run, rng, rate):
     np.savetxt("s.csv", rng.normal(size=4000))
     novel = [each["novel"] for each in answers(run(f"watch s.csv --json --false-alarm {rate}")[0])]
     assert 0.6 * rate < np.mean(novel[1000:]) < 1.4 * rate
-    assert "false_alarm" in run("watch s.csv --false-alarm 2", fails=True)[0]
+    assert "--false-alarm must be" in run("watch s.csv --false-alarm 2", fails=True)[0]
 
 
 def stream(rng, rows=900):

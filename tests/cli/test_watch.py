@@ -138,6 +138,21 @@ def test_a_running_total(watch, rng):
     assert "the rise of kwh" in watch.said
 
 
+def test_a_gauge_that_turns_out_to_be_a_total(watch, rng):
+    disk = 41 + np.where(np.arange(4000) < 3500, 0.002, 0.08).cumsum()
+    lines = ["load,disk", *map("{:.2f},{:.1f}".format, rng.normal(20, 1, 4000), disk)]
+    found = watch(lines)
+    assert "the rise of disk is watched" in watch.said
+    (alarm,) = (each for each in found[2000:] if each["alarm"])
+    assert 3500 <= alarm["row"] < 3520
+    assert alarm["causes"][0]["column"] == "the rise of disk"
+    assert 0 <= alarm["causes"][0]["value"] < 0.11
+    assert {each["state"] for each in found[300:3500]} <= {0, -1}
+    parts = [each for stop in (2400, 2480, 4001) for each in watch(lines[:stop], "--state t.foam")]
+    resumed, unbroken = pd.DataFrame(parts), pd.DataFrame(found)
+    assert resumed.drop(columns="events").equals(unbroken.drop(columns="events"))
+
+
 def test_alarms_are_what_people_see(run, watch, rng):
     lines = ["volts", *map(str, rng.normal(10, 1.5, 1000)), *["10.2"] * 300]
     (alarm,) = [each for each in watch(lines, "") if each["alarm"] and each["row"] >= 1000]

@@ -7,8 +7,9 @@ from helpers import near
 from tunes import MARY, RATE, assemble, hz, recorded, synthesised, tone
 
 import torchfoam
-from torchfoam.audio import Recording
+from torchfoam.audio import Recording, listen
 from torchfoam.music import Memory, flute, paper
+from torchfoam.music.events import find_events
 
 soundfile = pytest.importorskip("soundfile")
 
@@ -275,3 +276,19 @@ def test_memos_and_mp3s_are_read_to_their_end(tmp_path):
         found = Memory().learn(Recording.open(tmp_path / name)).findings()
         assert names(found) == set(TUNE.split())
         assert len(found.phrases[0].times) == 3 * repeats
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_note_that_dies_away_is_not_split_before_the_next_stroke(seed):
+    rng, names = (
+        np.random.default_rng(seed),
+        ["C4", "C4", "G4", "G4", "A4", "A4", "G4", "F4", "F4", "E4", "E4", "D4", "D4", "C4"],
+    )
+    notes = []
+    for name in names:
+        t = np.arange(round(RATE * rng.choice([0.45, 0.9]))) / RATE
+        k = np.arange(1, 12)[:, None]
+        partials = np.sin(2 * np.pi * k * hz(name) * t) * np.exp(-t * (1.5 + 0.6 * k)) / k
+        notes.append(sum(partials) * rng.uniform(0.7, 1) / 4)
+    events = find_events(listen(Recording.of(np.concatenate(notes), RATE)))
+    assert len(events.start) == len(names)

@@ -130,3 +130,25 @@ def test_a_code_for_no_reading_raises_one_alarm_and_hides_no_spike(rng, rows):
     x[(ROWS % 700 >= 600) & (600 + rows > ROWS % 700)] = -9999
     x[2400] = 9
     assert tracked(x).alarm.nonzero()[:, 0].tolist() == [600, 2400]
+
+
+def test_long_rests_at_zero_excuse_no_sensor_that_sticks_elsewhere(rng):
+    x = np.where(ROWS % 600 < 250, 0, rng.normal(80, 2, 3000))
+    x[2150:2210] = x[2150]
+    assert [cause.row for cause in tracked(x).causes if cause.row > 700] == [2175]
+
+
+def test_a_new_blend_of_known_values_raises_an_alarm(rng):
+    mode = np.array([[2, 0], [30, 80], [50, 140]])[ROWS // 100 % 3]
+    mode[2030:2060, 1] = 80
+    alarms = tracked(rng.normal(mode, 1)).alarm.nonzero()[:, 0].tolist()
+    assert [2030 <= row < 2050 for row in alarms if row > 700] == [True]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_cause_agrees_with_its_numbers(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(3000, 3)) + rng.standard_t(2, (30, 3)).repeat(100, 0)
+    causes = [each for each in tracked(x).causes if each.change in ("lower", "higher")]
+    assert causes
+    assert all((each.value > each.expected) == (each.change == "higher") for each in causes)

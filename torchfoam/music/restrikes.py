@@ -12,7 +12,7 @@ Span = tuple[int, int]
 
 _RETURN, _FADE, _LEAP = 21, 15, 6  # frames in which the sound returns, has faded, or leaps up
 _LOPSIDED, _LEAP_WORTH = 1.5, 0.7  # a dip is at most this times its lesser side; a leap's worth
-_LEAST_DIP = 1.0
+_LEAST_DIP, _STROKE = 1.0, 6.0  # and the least leap that is a stroke
 _APART = 19  # frames around a dip, in which it is the deepest
 _EDGE = 10  # frames at either end of a note, in which it is not struck again
 # How deep a dip must be follows how this player parts different notes.
@@ -29,7 +29,10 @@ def restruck(spans: list[Span], cents: np.ndarray, brightness: np.ndarray) -> li
     smooth = np.convolve(np.pad(brightness, 1, "edge"), [0.25, 0.5, 0.25], "valid")
     rise, fall = _ahead(smooth, _RETURN), _ahead(smooth[::-1], _FADE)[::-1]
     dip = np.sqrt(rise * fall).clip(0, _LOPSIDED * np.minimum(rise, fall))
-    dip = np.maximum(dip, _LEAP_WORTH * _ahead(smooth, _LEAP))
+    leap = _ahead(smooth, _LEAP)
+    # A stroke would make a dip of all the decay before it.
+    dip[(_to_trough(smooth) >= _LEAP) & (leap + _ahead(leap, _RETURN) > _STROKE)] = 0
+    dip = np.maximum(dip, _LEAP_WORTH * leap)
     needed, flutter = _habits(spans, dip)
     lows = np.flatnonzero((dip > _LEAST_DIP) & (dip == ndimage.maximum_filter1d(dip, _APART)))
     cut: list[Span] = []
@@ -46,6 +49,14 @@ def restruck(spans: list[Span], cents: np.ndarray, brightness: np.ndarray) -> li
             at = at[deep & (returns | (dip[at] > _DEEP))]
         cut += pairwise([start, *at.tolist(), stop])
     return cut
+
+
+def _to_trough(values: np.ndarray) -> np.ndarray:
+    """Frames from each to the lowest point before the sound returns."""
+    ahead = np.lib.stride_tricks.sliding_window_view(
+        np.pad(values, (0, _RETURN - 1), "edge"), _RETURN
+    )
+    return np.where(np.arange(_RETURN) <= ahead.argmax(1)[:, None], ahead, np.inf).argmin(1)
 
 
 def _ahead(values: np.ndarray, count: int) -> np.ndarray:

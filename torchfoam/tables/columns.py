@@ -7,7 +7,7 @@ import numpy as np
 
 _WORD = r"(.*[_ .-])?"  # before the last word of a name
 _ID = re.compile(
-    rf"(?i:{_WORD}(id|code|zip|zipcode|postcode|phone)|"
+    rf"(?i:{_WORD}(id|code|zip|zipcode|postcode|plz|phone)|"
     r"(customer|user|order|product|item|client|account|device|sensor|store|patient|passenger)id)"
     r"|.*[a-z](ID|Id)"
 )

@@ -12,8 +12,11 @@ from .loops import loops
 
 # The layout of the arrays that `contexts.follow` works on.
 CONTEXT, KEPT = 5, 256  #: numbers in a context, and contexts kept for each column
+LEVELS = 3  #: the first numbers of a context are its value, and averages of that
 NOW, LOW, HIGH, LEAST = range(4)  #: the present context; the range of those kept; its least width
-RUNS = 4  #: beside those: the rows for which its value has stood, and the most before
+RUNS, ABSURD = 4, 5  #: beside those: how long its values have stood, and its absurd readings
+STOOD, LONGEST, REST, LONGEST_REST = range(4)  #: rows; the most before; a value with its own most
+MUTED = 4  #: the row before which it raises no alarm
 BORN, SEEN = CONTEXT, CONTEXT + 1  #: beside each kept context, the rows that first and last met it
 
 SENSITIVITIES = 0.1, 10.0
@@ -26,7 +29,10 @@ _RECORD, _RECORD_SPAN = 0.12, 150  # the part of a fading record that is added, 
 _QUIET = 46  # rows that end an episode
 _SURPRISES = 8, 3, 0.9, 4, 4  # least ranges, by which one ordinary novel row raises no alarm
 _SHOWN = 3  # columns, of those at least half as far out as the farthest
-_CHANGES = [("lower", "higher")] * 3 + [("steadier", "more spread out"), ("smoother", "jumpier")]
+_CHANGES = [("lower", "higher")] * LEVELS + [
+    ("steadier", "more spread out"),
+    ("smoother", "jumpier"),
+]
 _CHANGES += [("stuck", "stuck")]
 
 
@@ -35,7 +41,7 @@ class Cause(NamedTuple):
     column: int | None  #: None if it was the row as a whole
     #: "lower", "higher", "steadier", "more spread out", "smoother", "jumpier", "stuck" or "novel"
     change: str
-    value: float | None
+    value: float | None  #: the reading; or, where it is a level that has moved slowly, that level
     expected: float | None  #: its level just before, or in the most similar stretch of the past
 
 
@@ -45,9 +51,9 @@ class Alarms:
     def __init__(self, columns: range, sensitivity: float) -> None:
         self._columns = columns if len(columns) <= MOST_COLUMNS else columns[:0]
         count = len(self._columns) + (columns.stop > 1)
-        self._present = np.zeros((count, 5, CONTEXT))
+        self._present = np.zeros((count, ABSURD + 1, CONTEXT))
         self._present[len(self._columns) :, LEAST] = _SURPRISES
-        self._present[len(self._columns) :, RUNS, 1] = math.inf
+        self._present[len(self._columns) :, RUNS, [LONGEST, LONGEST_REST]] = math.inf
         self._memory = np.zeros((count, CONTEXT + 2, KEPT))
         self._sizes = np.zeros(count, np.int64)
         self._rows = 0
@@ -62,10 +68,10 @@ class Alarms:
     def raised(self, rows: np.ndarray, surprise: np.ndarray, first: int) -> list[Cause]:
         """By rows that are numbered from `first`. An empty `surprise` is none."""
         start, bar = self._rows, self._bar
-        found = np.empty((len(rows), len(self._sizes), 3))
+        found = np.empty((len(rows), len(self._sizes), 4))
         kept = self._present, self._memory, self._sizes
         span = self._columns.start, len(self._columns)
-        greatest = loops("contexts").follow(rows, *span, surprise, start, *kept, found)
+        greatest = loops("contexts").follow(rows, *span, surprise, bar, start, *kept, found)
         self._rows += len(rows)
         causes: list[Cause] = []
         for at in np.flatnonzero(found[..., 0].max(1) > bar).tolist() if greatest > bar else ():
@@ -73,7 +79,7 @@ class Alarms:
             if self._begins(start + at, distance.max(), bar):
                 order = np.argsort(-distance, kind="stable")[:_SHOWN]
                 far = order[distance[order] >= max(distance.max() / 2, bar)].tolist()
-                causes += [self._cause(first + at, c, rows[at], found[at, c, 1:]) for c in far]
+                causes += [self._cause(first + at, c, *found[at, c, 1:].tolist()) for c in far]
         return causes
 
     def _begins(self, row: int, distance: float, bar: float) -> bool:
@@ -84,12 +90,27 @@ class Alarms:
         quiet, self._last = row - self._last > _QUIET, row
         return quiet
 
-    def _cause(self, row: int, column: int, values: np.ndarray, known: np.ndarray) -> Cause:
+    def _cause(self, row: int, column: int, expected: float, change: float, value: float) -> Cause:
         if column == len(self._columns):
             return Cause(row, None, "novel", None, None)
-        change = _CHANGES[int(abs(known[1])) - 1][int(known[1] > 0)]
-        column = self._columns[column]
-        return Cause(row, column, change, float(values[column]), float(known[0]))
+        name = _CHANGES[int(abs(change)) - 1][change > 0]
+        return Cause(row, self._columns[column], name, value, expected)
+
+    def at_a_birth(self, number: int) -> list[Cause]:
+        """A run of novel rows, of which the latest has this number, has become a state."""
+        row = self._rows - 1
+        if len(self._sizes) == len(self._columns) or row < _YOUNG or self.sensitivity < 1:
+            return []
+        quiet, self._last = row - self._last > _QUIET, row
+        return [Cause(number, None, "novel", None, None)] * quiet
+
+    def restart(self, column: int, level: float, rows: int) -> None:
+        """Forget a column's past, as if it had stood at `level`, and mute it for some `rows`."""
+        if column in self._columns:
+            at = self._columns.index(column)
+            self._present[at], self._sizes[at] = 0, 0
+            self._present[at, NOW : HIGH + 1, :LEVELS] = level
+            self._present[at, RUNS, MUTED] = self._rows + max(rows, _SETTLING)
 
     def pack(self) -> dict[str, Any]:
         return {
@@ -103,6 +124,7 @@ class Alarms:
 
     def load(self, packed: Mapping[str, Any]) -> None:
         arrays = [packed[key].cpu().numpy().copy() for key in ("present", "memory", "sizes")]
+        arrays[0] = np.pad(arrays[0], [(0, 0), (0, ABSURD + 1 - arrays[0].shape[1]), (0, 0)])
         shapes = [each.shape for each in (self._present, self._memory, self._sizes)]
         if [each.shape for each in arrays] != shapes or not 0 <= arrays[2].max() <= KEPT:
             raise ValueError("its alarms were kept for other columns")

@@ -11,13 +11,29 @@ import numpy as np
 
 from ..kernels.cpu.launch import inline, kernel
 from ..kernels.cpu.simd import hold, largest, load, maximum, pointer, store, zeros
-from .alarms import BORN, CONTEXT, HIGH, KEPT, LEAST, LOW, NOW, RUNS, SEEN
+from .alarms import (
+    ABSURD,
+    BORN,
+    CONTEXT,
+    HIGH,
+    KEPT,
+    LEAST,
+    LEVELS,
+    LONGEST,
+    LONGEST_REST,
+    LOW,
+    MUTED,
+    NOW,
+    REST,
+    RUNS,
+    SEEN,
+    STOOD,
+)
 
 _WIDTH = 16  # contexts that are compared together
 _RUN, _NONE = (0,) * _WIDTH, -1e200
 _SPANS = (1.0, 10.0, 24.0, 43.0, 43.0)  # rows that each average covers
 _WEIGHTS = (1.0, 0.45, 0.8, 0.35, 0.3)  # of each, in units of its range
-_LEVELS = 3  # of those are the value and its averages
 _LARGEST, _ROUNDING = 1e150, 1e-9  # a value; and the part of it that is no change
 _NEW = 0.11  # the distance at which a context is worth keeping
 _LAG = 55  # rows; a younger context is part of the present episode, and does not excuse it
@@ -27,7 +43,8 @@ _REVIEW = 64  # rows between the times at which the ranges let go of forgotten c
 _STUCK, _LONGER = 25, 4  # rows, and times the longest run before, for which a stuck value stands
 _ABSURD = 12.0  # ranges beyond it, at which a reading is no measurement
 _FLUKES, _ALIKE = 3, 2.0  # such readings in a run; times the last one, up to which one is no news
-_CHANGED, _READING, _MET = 2, 3, 4  # beside the runs: that count, that reading, and its row
+_CHANGED, _READING, _MET = range(3)  # what is kept of them: that count, that reading, and its row
+_LEAP = 1.0  # times what differs most; a reading that far from its level is itself the news
 _WILD = 6.0  # ranges beyond the range, at which a value is cut off
 
 
@@ -35,25 +52,34 @@ _WILD = 6.0  # ranges beyond the range, at which a value is cut off
 def _advance(present: Any, value: float, row: int) -> None:
     now, low, high = present[NOW], present[LOW], present[HIGH]
     value = min(max(value, -_LARGEST), _LARGEST)
-    for part in range(0 if row else _LEVELS):
+    for part in range(0 if row else LEVELS):
         now[part] = value
     span = max(high[0] - low[0], present[LEAST, 0])
     if span > 0 and row > _UNSTEADY:
         value = min(max(value, low[0] - _WILD * span), high[0] + _WILD * span)
     step = abs(value - now[0])
     for part in range(CONTEXT):
-        aim = value if part < _LEVELS else abs(value - now[2]) if part == _LEVELS else step
+        aim = value if part < LEVELS else abs(value - now[2]) if part == LEVELS else step
         now[part] += (aim - now[part]) / min(_SPANS[part], row + 1)
         low[part] = min(low[part], now[part]) if row > _UNSTEADY else now[part]
         high[part] = max(high[part], now[part]) if row > _UNSTEADY else now[part]
 
 
 @inline
-def _sticks(runs: Any, same: bool) -> bool:
-    """Whether the value has just stood for far longer than ever before."""
-    runs[1] = runs[1] if same else max(runs[1], runs[0])
-    runs[0] = runs[0] + 1 if same else 0
-    return runs[0] == _STUCK + _LONGER * runs[1]
+def _sticks(runs: Any, before: float, same: bool) -> bool:
+    """Whether the value has just stood for far longer than ever before.
+
+    The value that has stood the longest, such as 0 when idle, is no excuse for the others.
+    """
+    record = LONGEST_REST if before == runs[REST] else LONGEST
+    if same:
+        runs[STOOD] += 1
+        return runs[STOOD] == _STUCK + _LONGER * runs[record]
+    if record == LONGEST and runs[STOOD] > runs[LONGEST_REST]:
+        runs[LONGEST] = max(runs[LONGEST], runs[LONGEST_REST])
+        runs[REST], record = before, LONGEST_REST
+    runs[record], runs[STOOD] = max(runs[record], runs[STOOD]), 0
+    return False
 
 
 @inline
@@ -63,7 +89,7 @@ def _absurd(present: Any, value: float, row: int) -> float:
     A code such as −9999 would stretch the ranges, and so hide all else. It is kept out for as long
     as it stands; readings that stay as far away but vary are a new level, and are let in.
     """
-    runs, low, high = present[RUNS], present[LOW, 0], present[HIGH, 0]
+    runs, low, high = present[ABSURD], present[LOW, 0], present[HIGH, 0]
     reach = _ABSURD * max(high - low, present[LEAST, 0])
     if not (reach > 0 and row > _UNSTEADY) or low - reach < value < high + reach:
         runs[_CHANGED] = 0
@@ -118,14 +144,21 @@ def _greatest(values: Any, first: int, size: int) -> int:
 
 
 @inline
-def _change(present: Any, kept: Any, other: int) -> int:
-    """Which part differs most from that context's, counted from 1; negative if it is less."""
-    change, most = 1, 0.0
+def _describe(present: Any, kept: Any, other: int, level: float, value: float, found: Any) -> None:
+    """By the part that differs most from that context's; or by a leap from the `level` before."""
+    change, most = 0, 0.0
     for part in range(CONTEXT):
-        apart = (present[NOW, part] - kept[part, other]) * _scale(present, part)
-        if abs(apart) > most:
-            change, most = part + 1 if apart > 0 else -part - 1, abs(apart)
-    return change
+        apart = abs(present[NOW, part] - kept[part, other]) * _scale(present, part)
+        if apart > most:
+            change, most = part, apart
+    leap = abs(value - level) * _scale(present, 0)
+    if change < LEVELS and leap > most * (_LEAP if change else _LEAP / 2):
+        change, now, expected = 0, value, level
+    else:
+        now, expected = present[NOW, change], kept[change, other]
+    found[1] = expected if change < LEVELS else kept[LEVELS - 1, other]
+    found[2] = change + 1 if now > expected else -change - 1
+    found[3] = now if 0 < change < LEVELS else value
 
 
 @inline
@@ -156,6 +189,7 @@ def follow(
     start: int,
     columns: int,
     surprise: Any,
+    bar: float,
     first: int,
     presents: Any,
     memory: Any,
@@ -164,8 +198,9 @@ def follow(
 ) -> float:
     """For so many columns from `start` of rows numbered from `first`, and then for `surprise`.
 
-    `found[row, column]` gets the distance to the nearest earlier context, the level that was
-    expected, and the change. Gives the greatest distance.
+    `found[row, column]` gets the distance to the nearest earlier context; what was expected; which
+    part changed, counted from 1 and negative if it fell; and its value. The last three
+    are filled in only past the `bar`. Gives the greatest distance.
     """
     work, greatest = np.empty((3, KEPT)), 0.0
     for place in range(KEPT):
@@ -179,22 +214,21 @@ def follow(
                 value = x[at, start + column]
             else:
                 value = surprise[at] if len(surprise) else 0.0
-            level, same = present[NOW, 1], value == present[NOW, 0]
+            level, before, into = present[NOW, 1], present[NOW, 0], found[at, column]
             absurd = _absurd(present, value, row)
             if absurd >= 0:
-                found[at, column, 0], found[at, column, 1] = absurd, level
-                found[at, column, 2] = 1 if value > level else -1
+                into[0], into[1], into[2], into[3] = absurd, level, np.sign(value - level), value
                 greatest = max(greatest, absurd)
                 continue
             _advance(present, value, row)
             nearest, excuse = _compare(present, kept, size, row, work)
-            found[at, column, 0] = np.sqrt(-work[0, excuse]) if excuse >= 0 else 0.0
-            change = _change(present, kept, excuse)
-            if _sticks(present[RUNS], same and row > 0):
-                found[at, column, 0], change = 1.0, CONTEXT + 1
-            found[at, column, 1] = level if abs(change) == 1 else kept[2, excuse]
-            found[at, column, 2] = change
-            greatest = max(greatest, found[at, column, 0])
+            into[0] = np.sqrt(-work[0, excuse]) if excuse >= 0 else 0.0
+            if into[0] > bar:
+                _describe(present, kept, excuse, level, value, into)
+            if _sticks(present[RUNS], before, value == before and row > 0):
+                into[0], into[1], into[2], into[3] = 1.0, level, CONTEXT + 1, value
+            into[0] *= row >= present[RUNS, MUTED]
+            greatest = max(greatest, into[0])
             if nearest < 0 or -work[0, nearest] > _NEW**2:
                 nearest = _keep(present, kept, size, row)
                 sizes[column] = min(size + 1, KEPT)

@@ -115,6 +115,18 @@ class Tracker(nn.Module):
         """A sample of the rows that it remembers, and the state of each."""
         return self._states.sample.rows.copy(), self._states.sample.home.copy()
 
+    def restart(self, column: int, level: float, rows: int) -> None:
+        """Say that a column measures something else from now on, starting from this `level`.
+
+        The states move there. Its alarms forget its past, and are silent for that many `rows`.
+        """
+        self._alarms.restart(column, level, rows)
+        self._states.sample.rows[:, column] = self._interval.judged().rows[:, column] = level
+        for state, at in self._states.marks.items():
+            self._states.marks[state] = [*at[:column], level, *at[column + 1 :]]
+        if self._snapshot:
+            self._prepare()
+
     @eager
     def step(self, x: Any, dt: Any = 1.0, *, gap: Any = 0.0) -> Step:
         """Judge the rows in turn and learn them; `dt` and `gap` are as in `Foam.learn`.
@@ -139,11 +151,14 @@ class Tracker(nn.Module):
             part = slice(at, at + min(_AHEAD, interval.length - start))
             lowest = self._judge(rows[part], largest, _some(span, part), answers, at)
             part = slice(at, at + interval.rows - start)
-            for cause in self._learn(foam, rows[part], lowest, _some(dt, part), _some(gap, part)):
-                alarm[at + cause.row - interval.start - start] = True
-                causes.append(cause)
-            events += self._refresh() if interval.due else []
+            causes += self._learn(foam, rows[part], lowest, _some(dt, part), _some(gap, part))
+            if interval.due:
+                events += (news := self._refresh())
+                if interval.rows < interval.length and any(each.kind == "born" for each in news):
+                    causes += self._alarms.at_a_birth(self.rows - 1)
             at = part.stop
+        for cause in causes:
+            alarm[cause.row - self.rows] = True
         found = [*map(torch.from_numpy, (*answers, alarm))]
         if len(shape) != 1 or not given.is_cpu:
             found = [each.view(shape).to(given.device) for each in found]

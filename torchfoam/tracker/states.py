@@ -113,7 +113,9 @@ class States:
         votes = np.bincount(self.sample.home[members] + 1)
         state = int(votes.argmax()) - 1
         rows = np.flatnonzero(self.sample.home == state)
-        settled = len(rows) >= _SETTLED and members[len(members) // 8] < rows[len(rows) // 2]
+        others = np.setdiff1d(rows, members)
+        mingled = not len(others) or members[len(members) // 4] < others[len(others) * 2 // 3]
+        settled = len(rows) >= _SETTLED and mingled
         return state if state in living and settled else None
 
     def pack(self) -> dict[str, Any]:

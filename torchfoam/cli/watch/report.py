@@ -40,7 +40,7 @@ class Report:
                     {"kind": kind, "state": state, "other": other, "position": position}
                 )
             for row, column, change, value, expected in answers.causes:
-                name = None if column is None else watcher.axes()[column]
+                name = None if column is None else answers.axes[column]
                 causes[row].append(
                     {"column": name, "change": change, "value": value, "expected": expected}
                 )
@@ -108,7 +108,8 @@ class Report:
         if not (tracker := watcher.tracker):
             return
         if not self.as_json:
-            widths, states = tracker.foam.space.widths, tracker.states.items()
+            widths, offset = tracker.foam.space.widths, watcher.offset()
+            states = [(state, (at - offset).tolist()) for state, at in tracker.states.items()]
             rows = [(state, *terminal.in_units(at, widths)[-_SHOWN:]) for state, at in states]
             terminal.show(f"\n{self.alarms} alarm(s). {self.novel} of {self.rows} rows were novel.")
             if watcher.skipped:
@@ -124,7 +125,9 @@ def _alarm(causes: list[dict[str, Any]]) -> str:
         if change == "stuck":
             return f"{column} is stuck at {value:.5g}"
         if change in ("lower", "higher"):
-            return f"{column} is {change} than usual, at {value:.5g} for about {expected:.5g}"
+            return (
+                f"{column} is {change} than usual, at {value:.5g} (expected about {expected:.5g})"
+            )
         return f"{column} is {change} than usual, at {value:.5g}"
 
     named = [cause for cause in causes if cause["column"] is not None] or causes

@@ -1,14 +1,26 @@
 """Running totals, such as a meter's reading, are watched by how much they rise."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 _RISES = 50  # for each fall, and before the first, in a column that is a total
+_TO_LEARN = 5  # rises, which show what is usual for them
+
+
+class Turn(NamedTuple):
+    """A column is watched in the other way from now on."""
+
+    column: int
+    level: float  #: at which it goes on
+    settling: int  #: rows that it takes to know it again
 
 
 class Totals:
-    """A column is a total for as long as it has all but never fallen."""
+    """A column is a total for as long as it has all but never fallen.
+
+    When that changes, an offset keeps what is watched from leaping.
+    """
 
     def __init__(self, first: np.ndarray) -> None:
         """The `first` rows count as seen already, so that they too are treated alike."""
@@ -17,38 +29,53 @@ class Totals:
         self.last = first[0] - (steps[0] if len(steps) else 0)
         self.rise = np.zeros(first.shape[1])
         self.number = np.array(-1)  #: of the last row
+        self.offset = np.zeros(first.shape[1])
+        self._ahead = len(first)
 
     @property
     def which(self) -> np.ndarray:
         return self.rises >= _RISES * np.maximum(self.falls, 1)
 
-    def watched(self, values: np.ndarray, numbers: np.ndarray, strides: Any) -> np.ndarray:
-        """A rise is shared among the rows that were skipped, or the usual `strides` of time.
+    def watched(
+        self, values: np.ndarray, numbers: np.ndarray, strides: Any
+    ) -> tuple[np.ndarray, list[Turn]]:
+        """The rows up to the next turn, and the turns that came with the first of them.
 
-        A total that is reset counts as having risen as it did before.
+        A rise is shared among the rows that were skipped, or the usual `strides` of time. A total
+        that is reset counts as having risen as it did before.
         """
         passed = np.diff(numbers, prepend=numbers[0] - 1 if self.number < 0 else self.number)
-        self.number = np.array(numbers[-1])
-        steps = (
-            np.diff(np.vstack([self.last, values]), axis=0) / np.maximum(passed, strides)[:, None]
-        )
-        rises = self.rises + (steps > 0).cumsum(0)
-        falls = self.falls + (steps < 0).cumsum(0)
+        raw = np.vstack([self.last, values])
+        steps = np.diff(raw, axis=0) / np.maximum(passed, strides)[:, None]
+        new = (np.arange(len(steps)) >= self._ahead)[:, None]
+        rises = self.rises + ((steps > 0) & new).cumsum(0)
+        falls = self.falls + ((steps < 0) & new).cumsum(0)
+        total = np.vstack([self.which, rises >= _RISES * np.maximum(falls, 1)])
         steps = np.vstack([self.rise, steps])
         latest = np.maximum.accumulate(np.arange(len(steps))[:, None] * (steps >= 0))
-        steps = np.take_along_axis(steps, latest, 0)[1:]
-        self.rises, self.falls, self.last, self.rise = rises[-1], falls[-1], values[-1], steps[-1]
+        steps = np.take_along_axis(steps, latest, 0)
         fraction, exponent = np.frexp(steps)  # equal rises must not differ by their rounding
-        rounded = np.ldexp(fraction.astype(np.float32).astype(float), exponent)
-        return np.where(rises >= _RISES * np.maximum(falls, 1), rounded, values)
+        plain = np.where(total, np.ldexp(fraction.astype(np.float32).astype(float), exponent), raw)
+        turned, turns = total[1:] != total[:-1], []
+        for column in np.flatnonzero(turned[0]).tolist():
+            level = plain[0, column] + self.offset[column]
+            self.offset[column] = level - (steps if total[1, column] else raw)[0, column]
+            settling = _TO_LEARN * (numbers[0] + 1) // rises[0, column] * total[1, column]
+            turns.append(Turn(column, float(level), int(settling)))
+        last = int(np.append(turned[1:].any(1), True).argmax())
+        self.rises, self.falls, self.last = rises[last], falls[last], values[last]
+        self.rise, self.number, self._ahead = steps[last + 1], np.array(numbers[last]), 0
+        return plain[1 : last + 2] + self.offset, turns
 
     def pack(self) -> list[Any]:
-        return [
-            each.tolist() for each in (self.rises, self.falls, self.last, self.rise, self.number)
-        ]
+        kept = self.rises, self.falls, self.last, self.rise, self.number, self.offset
+        return [each.tolist() for each in kept]
 
     @classmethod
     def unpack(cls, packed: list[Any]) -> "Totals":
-        totals = cls(np.zeros((1, 1)))
-        totals.rises, totals.falls, totals.last, totals.rise, totals.number = map(np.array, packed)
+        totals = cls(np.zeros((1, len(packed[0]))))
+        totals.rises, totals.falls, totals.last, totals.rise, totals.number, *offset = map(
+            np.array, packed
+        )
+        totals.offset, totals._ahead = offset[0] if offset else totals.offset, 0
         return totals

@@ -35,11 +35,12 @@ class Answers(NamedTuple):
     text: list[str]
     events: list[Event]  #: numbered as `row` is
     causes: list[Cause]  #: likewise
+    axes: list[str]  #: the names of the causes' columns
 
     @classmethod
     def unknown(cls, rows: np.ndarray, events: list[Event]) -> "Answers":
         size = len(rows)
-        return cls(rows, np.full(size, -1), np.zeros(size, bool), [""] * size, events, [])
+        return cls(rows, np.full(size, -1), np.zeros(size, bool), [""] * size, events, [], [])
 
 
 class Watcher:
@@ -71,7 +72,7 @@ class Watcher:
             lines = lines.part(wanted)
         if self.reader and lines.text:
             rows = self._bridged(self.reader.read(lines.text), lines)
-            answers.append(self._track(rows, self._number(rows, lines), lines, final))
+            answers += self._track(rows, self._number(rows, lines), lines, final)
         return answers
 
     # The warm-up
@@ -150,7 +151,8 @@ class Watcher:
             say(remark)
         say(f"Watching {listed(self.columns())}, with a half-life of {span}.")
         with working("Learning the warm-up"):
-            return self._track(rows, np.flatnonzero(good), lines, False).events
+            (answers,) = self._track(rows, np.flatnonzero(good), lines, False)
+        return answers.events
 
     def finish(self) -> None:
         """At the end of the input, say what kept the warm-up from ending, if anything did."""
@@ -180,19 +182,40 @@ class Watcher:
         self.skipped += len(rows.line) - len(numbers)
         return numbers
 
-    def _track(self, rows: Rows, numbers: np.ndarray, lines: Lines, final: bool) -> Answers:
+    def _track(self, rows: Rows, numbers: np.ndarray, lines: Lines, final: bool) -> list[Answers]:
         assert self.tracker
-        good, window = np.isfinite(rows.values[:, 0]), self.settings.window
+        good = np.isfinite(rows.values[:, 0])
         if not good.any():
-            return Answers.unknown(numbers, [])
+            return []
         line, gaps = rows.line[good], None
         if self._pace and rows.time is not None:
             gaps, doubted = self._pace.gaps(rows.time[good], final)
             for at in doubted:
                 self._doubt(int(lines.number[line[max(at, 0)]]) - (at < 0))
         self._totals = self._totals or Totals(rows.values[good][:1])
-        strides = 1.0 if gaps is None or not self._pace else np.round(gaps / self._pace.usual)
-        series = torch.from_numpy(self._totals.watched(rows.values[good], numbers, strides))
+        values, text = rows.values[good], [lines.text[at] for at in line.tolist()]
+        strides = np.ones(len(line))
+        if gaps is not None and self._pace:
+            strides = np.round(gaps / self._pace.usual)
+        answers, at = [], 0
+        while at < len(values):
+            series, turns = self._totals.watched(values[at:], numbers[at:], strides[at:])
+            for column, level, settling in turns:
+                say(f"row {numbers[at]}: from here on, {self.columns()[column]} is watched")
+                for axis in range(column, self.tracker.foam.dim, values.shape[1]):
+                    self.tracker.restart(axis, level, settling)
+            part = slice(at, at + len(series))
+            answers.append(
+                self._step(series, None if gaps is None else gaps[part], numbers[part], text[part])
+            )
+            at = part.stop
+        return answers
+
+    def _step(
+        self, rows: np.ndarray, gaps: np.ndarray | None, numbers: np.ndarray, text: list[str]
+    ) -> Answers:
+        assert self.tracker
+        series, window = torch.from_numpy(rows), self.settings.window
         series = series if self._recent is None else torch.cat([self._recent, series])
         x = delay_embed(series, window)
         self._recent = series[max(0, len(series) - window + 1) :].clone()
@@ -200,14 +223,21 @@ class Watcher:
         if gaps is not None:
             timing = {"dt": _INSTANT / self.tracker.foam.forgetting, "gap": gaps[first:]}
         numbers, before = numbers[first:], self.tracker.rows
-        step = self.tracker.step(x, **timing)
+        step, offset = self.tracker.step(x, **timing), self.offset()
+        events = [
+            each._replace(
+                row=int(numbers[max(each.row - before, 0)]),
+                position=(each.position - offset).tolist(),
+            )
+            for each in step.events
+        ]
+        causes = [
+            _less(each, offset)._replace(row=int(numbers[each.row - before]))
+            for each in step.causes
+        ]
+        state, novel = step.state.cpu().numpy(), step.novel.cpu().numpy()
         return Answers(
-            numbers,
-            step.state.cpu().numpy(),
-            step.novel.cpu().numpy(),
-            [lines.text[at] for at in line[first:].tolist()],
-            [each._replace(row=int(numbers[max(each.row - before, 0)])) for each in step.events],
-            [each._replace(row=int(numbers[each.row - before])) for each in step.causes],
+            numbers, state, novel, text[first:], events, causes, self.axes() if causes else []
         )
 
     def _doubt(self, line: int) -> None:
@@ -231,6 +261,11 @@ class Watcher:
         """The names of the foam's."""
         lags = range(1 - self.settings.window, 1)
         return [f"{name}[{lag}]" if lag else name for lag in lags for name in self.columns()]
+
+    def offset(self) -> np.ndarray:
+        """What has been added on each of those axes; see `Totals`."""
+        assert self.tracker
+        return np.resize(self._totals.offset if self._totals else 0.0, self.tracker.foam.dim)
 
     # Saving
 
@@ -294,6 +329,13 @@ class Watcher:
             usual = foam.time / max(self.tracker.rows - 1, 1)
             self._pace = Pace(usual, math.log(2) / foam.forgetting, self.reader.clock.period, False)
             self._pace.now = self._pace.last = last_time
+
+
+def _less(cause: Cause, offset: np.ndarray) -> Cause:
+    if cause.column is None:
+        return cause
+    shift = offset[cause.column].item()
+    return cause._replace(value=cause.value - shift, expected=cause.expected - shift)
 
 
 def _after(rows: Rows, done: int) -> Rows:
