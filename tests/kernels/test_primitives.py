@@ -205,3 +205,15 @@ def test_sums_where_some_rows_have_many_terms_and_some_few(case):
     ):
         near(found, wanted, 1e-9)
     near(case.kernels.descend(dents, x)[0], reference.descend(dents, x)[0], 1e-5)
+
+
+def test_log_sum_over_many_runs_of_tiles(case):
+    size, frame = 5000, case.tensor(case.frame(case.dim))
+    centres = case.rng.normal(size=(size, case.dim)) * case.rng.choice([1, 30, 900], (size, 1))
+    table = case.tensor(np.c_[centres, 10 ** case.rng.uniform(-30, 0, size), np.zeros(size)])
+    frame[1:], x = 0, table[::100, :-2] + 3
+    dents = Dents(table[:4500], frame, 1.0, ())
+    for filled in (4500, size):  # the last ones are appended unsorted
+        dents.table = table[:filled]
+        found, wanted = (each.log_sum(dents, x, (0, 1)) for each in (case.kernels, reference))
+        near(torch.column_stack(found), torch.column_stack(wanted), 1e-8)

@@ -57,7 +57,7 @@ def merge_tree(storage: Storage, basins: Basins, rough: bool) -> MergeTree:
     best = np.minimum(guess.cpu().numpy(), ceiling)
     settled = best < ceiling - (_ROUGHLY_NEGLIGIBLE if rough else _NEGLIGIBLE)
     settled |= (step.norm(dim=1) > _APART).cpu().numpy()
-    ends = pairs.T.tolist()
+    ends = pairs.tolist()
 
     def settle(due: np.ndarray) -> None:
         if len(due := due[~settled[due]]):
@@ -142,7 +142,7 @@ def _join(
         return basin
 
     for edge in np.argsort(-log_heights, kind="stable").tolist():
-        a, b = ends[edge]
+        a, b = ends[0][edge], ends[1][edge]
         deep, shallow = find(a), find(b)
         if deep == shallow:
             continue

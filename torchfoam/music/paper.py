@@ -12,7 +12,7 @@ from ..cents import to_cents
 from ..checks import as_int
 from ..foam import Foam, GridFoam, PointFoam
 from ..series import delay_embed
-from .findings import Findings, Note, Phrase, gather_near, name_notes, no_pitch
+from .findings import Findings, Note, Phrase, gather_near, kernels_for, name_notes, no_pitch
 from .memory import LONGEST_PHRASE
 
 BANDWIDTH = math.sqrt(5 / 2)  #: σ_z = √5 Hz
@@ -43,8 +43,9 @@ def analyse(recording: Recording, length: int = 4) -> Findings:
     order = [index for index in np.argsort(-share) if share[index] >= min(0.02, share.max())]
     notes, tuning = name_notes(cents[order].tolist(), share[order].tolist())
     rows, frames = phrase_rows(track.hz, length)
-    phrase_foam = PointFoam(length, BANDWIDTH, device=rows.device).learn(rows, dt=DT)
-    phrases = _phrases(phrase_foam, rows, frames, notes, recording.name)
+    phrase_foam = PointFoam(length, BANDWIDTH, device=rows.device)
+    with kernels_for(len(rows) // BEAT):
+        phrases = _phrases(phrase_foam.learn(rows, dt=DT), rows, frames, notes, recording.name)
     return Findings(notes, phrases, tuning, track, note_foam, phrase_foam)
 
 

@@ -1,7 +1,8 @@
 """The exact sum over dents, which skips those too far away to count.
 
-Dents are packed side by side in tiles of near neighbours. A box around each tile bounds what it
-can add, and differences are taken in float64, so the sum holds however far the data spans.
+Dents are packed side by side in tiles of near neighbours. A box around each tile, and one around
+each run of tiles, bounds what it can add. Differences are taken in float64, so the sum holds
+however far the data spans.
 """
 
 import math
@@ -16,24 +17,27 @@ from .. import screen
 from ..fields import BANDWIDTH, FARTHEST, PERIOD, Dents, widest
 from . import screened
 from .grouping import split
-from .launch import each_row, inline, kernel
+from .launch import each_row, helper, inline, kernel
 from .simd import exp, hold, largest, load, maximum, pointer, rounded, store, total, zeros
 
 WIDTH = 32
 _TILE = (0,) * WIDTH
 _NOTHING = -1e300  # the log weight of an empty slot
 _NEGLIGIBLE = 32.0  # a term this far below the largest, in logs, is left out
+_WORTH_A_LOOK = 8.0  # in logs, by which another run must be able to better a first guess
 GROUP = 8  # queries that share each tile while it is in the cache
 
 
 class Tiles(NamedTuple):
     """`tiles[i]` has a row per axis, then log weights and half precisions, in bandwidth units.
 
-    `boxes` has a column per tile: its least and greatest values, in the same rows.
+    `boxes` has a column per tile: its least and greatest values, in the same rows. `runs` has
+    the same for each `WIDTH` tiles.
     """
 
     tiles: Any
     boxes: Any
+    runs: Any
     filled: int
 
 
@@ -42,13 +46,27 @@ class Packed(NamedTuple):
 
     tiles: Any
     boxes: Any
+    runs: Any
     images: Any  #: how many to sum on either side, for each axis
     log_gain: float
 
 
+@inline
+def _widen(boxes: Any, line: int, box: int, value: float, empty: bool) -> None:
+    boxes[0, line, box] = value if empty else min(boxes[0, line, box], value)
+    boxes[1, line, box] = value if empty else max(boxes[1, line, box], value)
+
+
 @kernel
 def _pack(
-    table: Any, order: Any, bandwidth: Any, tiles: Any, boxes: Any, first: int, most: float
+    table: Any,
+    order: Any,
+    bandwidth: Any,
+    tiles: Any,
+    boxes: Any,
+    runs: Any,
+    first: int,
+    most: float,
 ) -> None:
     dim = len(bandwidth)
     for at, row in enumerate(order):
@@ -61,9 +79,8 @@ def _pack(
         weight = math.log(table[row, dim]) - 0.5 * dim * math.log(variance)
         tiles[tile, dim, slot], tiles[tile, dim + 1, slot] = weight, 0.5 / variance
         for line in range(dim + 2):
-            value = tiles[tile, line, slot]
-            boxes[0, line, tile] = min(boxes[0, line, tile], value) if slot else value
-            boxes[1, line, tile] = max(boxes[1, line, tile], value) if slot else value
+            _widen(boxes, line, tile, tiles[tile, line, slot], slot == 0)
+            _widen(runs, line, tile // WIDTH, tiles[tile, line, slot], slot + tile % WIDTH == 0)
 
 
 def arrange(dents: Dents) -> Packed:
@@ -75,24 +92,20 @@ def arrange(dents: Dents) -> Packed:
             z = table[:, :-2] / frame[BANDWIDTH]
             order = split(z, np.ones(count), 1 + count // 8, 0.0)[1]
             room = (count + count // 8) // WIDTH + 4
-            boxes = np.zeros((2, table.shape[1], -(-room // WIDTH) * WIDTH))
-            index = Tiles(np.empty((room, table.shape[1], WIDTH)), boxes, 0)
+            boxes, runs = (
+                np.zeros((2, table.shape[1], -(-room // span) * WIDTH))
+                for span in (WIDTH, WIDTH**2)
+            )
+            index = Tiles(np.empty((room, table.shape[1], WIDTH)), boxes, runs, 0)
         else:
             order = np.arange(index.filled, count)
-        _pack(
-            table,
-            order,
-            frame[BANDWIDTH],
-            index.tiles,
-            index.boxes,
-            index.filled,
-            widest(frame.shape[1]),
-        )
-        index = dents.index = Tiles(index.tiles, index.boxes, count)
+        _pack(table, order, frame[BANDWIDTH], *index, widest(frame.shape[1]))
+        index = dents.index = index._replace(filled=count)
     images = np.zeros(frame.shape[1], np.int64)
     for axis, number in dents.images:
         images[axis] = number
-    return Packed(index.tiles[: -(-count // WIDTH)], index.boxes, images, math.log(dents.gain))
+    tiles = index.tiles[: -(-count // WIDTH)]
+    return Packed(tiles, index.boxes, index.runs, images, math.log(dents.gain))
 
 
 @inline
@@ -100,24 +113,32 @@ def _nearest(offset: Any, period: float) -> Any:
     return offset - rounded(offset * (1 / period)) * period
 
 
+@helper
+def _bound(boxes: Any, first: int, query: Any, out: Any, into: int) -> None:
+    """The largest log term that each of `WIDTH` boxes from the `first` could give the query."""
+    data, room = boxes
+    z, at, period, dim = query
+    high, squared = (dim + 2) * room, zeros(_TILE)
+    for axis in range(dim):
+        low = load(data, axis * room + first, _TILE)
+        half = (load(data, high + axis * room + first, _TILE) - low) * 0.5
+        offset = low + half - z[at + axis]
+        if period[axis] > 0:
+            offset = _nearest(offset, period[axis])
+        gap = maximum(maximum(offset, 0.0 - offset) - half * (1 + 1e-15), 0.0)
+        squared = gap * gap + squared
+    weight = load(data, high + dim * room + first, _TILE)
+    precision = load(data, (dim + 1) * room + first, _TILE)
+    store(out, into, weight - squared * precision)
+
+
 @inline
-def _bound(boxes: Any, z: Any, at: int, period: Any, dim: int, bounds: Any, into: int) -> None:
-    """The largest log term that each tile could give the query at `z[at:]`."""
-    data, room = pointer(boxes), boxes.shape[2]
-    high = (dim + 2) * room
-    for tile in range(0, room, WIDTH):
-        squared = zeros(_TILE)
-        for axis in range(dim):
-            low = load(data, axis * room + tile, _TILE)
-            half = (load(data, high + axis * room + tile, _TILE) - low) * 0.5
-            offset = low + half - z[at + axis]
-            if period[axis] > 0:
-                offset = _nearest(offset, period[axis])
-            gap = maximum(maximum(offset, 0.0 - offset) - half * (1 + 1e-15), 0.0)
-            squared = gap * gap + squared
-        weight = load(data, high + dim * room + tile, _TILE)
-        precision = load(data, (dim + 1) * room + tile, _TILE)
-        store(bounds, into + tile, weight - squared * precision)
+def _greatest(values: Any, first: int, count: int) -> int:
+    best, most = 0, -math.inf
+    for at in range(count):
+        if values[first + at] > most:
+            best, most = at, values[first + at]
+    return best
 
 
 @inline
@@ -138,7 +159,33 @@ def _terms(data: Any, tile: int, z: Any, at: int, period: Any, dim: int, wraps: 
     return load(data, tile + dim * WIDTH, _TILE) - squared * precision
 
 
-@kernel
+@inline
+def _first_guess(field: Any, query: Any, wraps: bool, far: Any, bounds: Any, row: int) -> Any:
+    """A large log term, its tile, and the run whose tiles' bounds are left in `bounds`.
+
+    It tries the likeliest tile of each run that could hold a much larger one. `far` gets the
+    bounds of the runs.
+    """
+    data, tiles, boxes, runs = field
+    z, at, period, dim = query
+    count, reach = -(-tiles // WIDTH), row * runs[1]
+    for run in range(0, count if count > 1 else 0, WIDTH):
+        _bound(runs, run, query, far, reach + run)
+    likeliest, most, start, bounded = _greatest(far, reach, count), -math.inf, 0, 0
+    for turn in range(-1, count):
+        run = likeliest if turn < 0 else turn
+        if turn < 0 or (run != likeliest and far[reach + run] > most + _WORTH_A_LOOK):
+            _bound(boxes, run * WIDTH, query, bounds, row * WIDTH)
+            bounded = run
+            tile = run * WIDTH + _greatest(bounds, row * WIDTH, min(WIDTH, tiles - run * WIDTH))
+            top = largest(_terms(data, tile * (dim + 2) * WIDTH, z, at, period, dim, wraps))
+            if turn < 0 or top > most:
+                most, start = top, tile
+    far[reach + start // WIDTH] = math.inf  # whatever the rounding, that tile counts
+    return most, start, bounded
+
+
+@helper
 def _images(tile: Any, axis: int, z: float, period: float, images: int, result: Any) -> None:
     """How much the farther images add to each dent, and its mean offset over all of them."""
     for slot in range(WIDTH):
@@ -156,17 +203,19 @@ def _images(tile: Any, axis: int, z: float, period: float, images: int, result: 
 
 
 @inline
-def workspace(boxes: Any, dim: int) -> Any:
+def workspace(runs: Any, dim: int) -> Any:
     return (
         np.empty((GROUP, dim)),
         np.empty(dim),
-        np.empty((GROUP, boxes.shape[2])),
+        np.empty((GROUP, runs.shape[2])),
         np.empty((GROUP, WIDTH)),
+        np.empty((GROUP, WIDTH)),
+        np.empty((GROUP, 2)),
         np.empty((dim + 1, WIDTH)),
     )
 
 
-@kernel
+@helper
 def sum_tiles(
     field: Any,
     frame: Any,
@@ -178,10 +227,11 @@ def sum_tiles(
     work: Any,
 ) -> None:
     """The log height, and with `slopes` the score, at the active rows of a group."""
-    tiles, boxes, images, log_gain = field
-    queries, periods, bounds, sums, wrapped = work
+    tiles, boxes, runs, images, log_gain = field
+    queries, periods, far, bounds, sums, guesses, wrapped = work
     data, z, period, dim = pointer(tiles), pointer(queries), pointer(periods), x.shape[1]
     size, wraps = (dim + 2) * WIDTH, False
+    of_tiles, of_runs = (pointer(boxes), boxes.shape[2]), (pointer(runs), runs.shape[2])
     for axis in range(dim):
         period[axis] = frame[PERIOD, axis] / frame[BANDWIDTH, axis]
         wraps |= period[axis] > 0
@@ -191,16 +241,26 @@ def sum_tiles(
         for axis in range(dim):
             value = np.maximum(x[row, axis] / frame[BANDWIDTH, axis], -FARTHEST)
             z[row * dim + axis], score[row, axis] = np.minimum(value, FARTHEST), 0.0
-        _bound(boxes, z, row * dim, period, dim, pointer(bounds), row * bounds.shape[1])
-        best = 0
-        for tile in range(len(tiles)):
-            best = tile if bounds[row, tile] > bounds[row, best] else best
-        log_height[row] = largest(_terms(data, best * size, z, row * dim, period, dim, wraps))
-        bounds[row, best] = np.inf
+        query, plan = (z, row * dim, period, dim), (data, len(tiles), of_tiles, of_runs)
+        guess = _first_guess(plan, query, wraps, pointer(far), pointer(bounds), row)
+        log_height[row], guesses[row, 0], guesses[row, 1] = guess
         store(pointer(sums), row * WIDTH, zeros(_TILE))
-    for tile in range(len(tiles)):
-        for row in range(len(x)):
-            if not active[row] or bounds[row, tile] < log_height[row] - _NEGLIGIBLE:
+    tile = 0
+    while tile < len(tiles):
+        run, slot = divmod(tile, WIDTH)
+        wanted = slot > 0
+        for row in range(0 if slot else len(x)):
+            if active[row] and not far[row, run] < log_height[row] - _NEGLIGIBLE:
+                if run or guesses[row, 1]:  # or else they are there from the first guess
+                    _bound(
+                        of_tiles, tile, (z, row * dim, period, dim), pointer(bounds), row * WIDTH
+                    )
+                wanted = True
+            else:
+                store(pointer(bounds), row * WIDTH, zeros(_TILE) - math.inf)
+        for row in range(len(x) if wanted else 0):
+            faint = bounds[row, slot] < log_height[row] - _NEGLIGIBLE
+            if (faint and tile != guesses[row, 0]) or not active[row]:
                 continue
             terms = _terms(data, tile * size, z, row * dim, period, dim, wraps)
             top = largest(terms)
@@ -229,6 +289,7 @@ def sum_tiles(
                     else:
                         offset = load(data, tile * size + axis * WIDTH, _TILE) - z[row * dim + axis]
                     pointer(score)[row * dim + axis] += total(offset * weights)
+        tile += 1 if wanted else WIDTH
     for row in range(len(x)):
         if active[row]:
             mass = total(load(pointer(sums), row * WIDTH, _TILE))
@@ -242,7 +303,7 @@ def sum_tiles(
 def _log_sum(
     field: Any, frame: Any, x: Any, log_height: Any, score: Any, slopes: bool, first: int, last: int
 ) -> None:
-    work, active = workspace(field.boxes, x.shape[1]), np.ones(GROUP, np.bool_)
+    work, active = workspace(field.runs, x.shape[1]), np.ones(GROUP, np.bool_)
     unused = np.empty((GROUP, x.shape[1]))
     for start in range(first, last, GROUP):
         rows = slice(start, min(start + GROUP, last))

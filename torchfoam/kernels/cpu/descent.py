@@ -54,7 +54,7 @@ def _workspace_for(field: Any, dim: Any) -> Any:
         return lambda field, dim: stencil.workspace(dim + 1)
     if field.instance_class is Listed:
         return lambda field, dim: np.empty((2, max(dim, f.SHORTLIST)))
-    return lambda field, dim: dents.workspace(field.boxes, dim)
+    return lambda field, dim: dents.workspace(field.runs, dim)
 
 
 @reordering
@@ -284,7 +284,7 @@ def prepare(field: Lattice | Dents) -> tuple[Any, Any, float]:
 
 
 def log_height_and_score(field: Lattice | Dents, x: Tensor) -> tuple[Tensor, Tensor]:
-    if isinstance(field, Dents) and screen.suits(field):
+    if isinstance(field, Dents):
         return reference.log_height_and_score(field, x, log_sum=dents.log_sum)
     rows, (arrays, frame, cost) = x.numpy(), prepare(field)
     log_height, score = np.empty(len(rows)), np.empty_like(rows)

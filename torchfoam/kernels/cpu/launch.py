@@ -31,6 +31,8 @@ INLINE: Any = OPTIONS | {
 }
 
 inline: Callable[..., Any] = numba.njit(**INLINE)
+#: For a helper that is large, or called from many places.
+helper: Callable[..., Any] = numba.njit(**INLINE | {"forceinline": False})
 #: For helpers whose sums may be reordered, so that they vectorise.
 _REORDER: Any = {"fastmath": {"contract", "reassoc", "nsz"}, "no_cpython_wrapper": True}
 reordering: Callable[..., Any] = numba.njit(**OPTIONS | _REORDER)
