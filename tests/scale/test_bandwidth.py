@@ -154,3 +154,12 @@ def test_a_parameter_is_trained_saved_and_loaded(rng):
     near(fresh.eval()(x), layer.eval()(x), 1e-6)
     with pytest.raises(TypeError, match="PointFoam"):
         GridFoam(1, nn.Parameter(torch.tensor(1.0)))
+
+
+@pytest.mark.parametrize("junk", [0.0, math.nan])
+def test_a_parameter_that_to_empty_left_unset_is_loaded_over(rng, junk):
+    saved, fresh = (PointFoam(2, nn.Parameter(torch.tensor(0.7))) for _ in "ab")
+    saved.learn(x := rng.normal(size=(20, 2)))
+    nn.init.constant_(fresh.bandwidth, junk)
+    fresh.to("cpu").load_state_dict(saved.state_dict())
+    near(fresh.log_density(x), saved.log_density(x), 0)

@@ -72,7 +72,7 @@ class FoamModule(nn.Module):
     @property
     def device(self) -> torch.device:
         """Where the memory is."""
-        return self.space.device
+        return self._buffers["clock"].device  # type: ignore[union-attr]
 
     @property
     def dtype(self) -> torch.dtype:
@@ -297,7 +297,7 @@ class FoamModule(nn.Module):
         On a device with no float64 the memory stays where it is.
         """
         with self._lock, torch.inference_mode(False):
-            here = self.device
+            here = FoamModule._current(self).space.device  # a parameter may not be filled in yet
             single = fn(torch.zeros(1, dtype=torch.float32, device=here))
             try:
                 double = fn(torch.zeros(1, dtype=torch.float64, device=here))

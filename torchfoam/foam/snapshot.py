@@ -30,12 +30,14 @@ class Snapshot:
     def of(cls, foam: FoamModule) -> Self:
         with foam._lock:
             source, noise = foam._current(), foam._clock.noise
-            storage = source.like(source.space.with_bandwidth(source.space.widths, "cpu"))
+            space = source.space
+            storage = source.like(
+                space if space.frame.is_cpu else space.with_bandwidth(space.widths, "cpu")
+            )
             if source.total and isinstance(storage, Points):
                 weight = source.buffer[:, -2]
-                table = source.buffer[
-                    weight >= weight.max().clamp_max(_FADED * noise * source.total)
-                ]
+                kept = weight >= weight.max().clamp_max(_FADED * noise * source.total)
+                table = source.buffer.index_select(0, kept.nonzero()[:, 0])
                 storage.restore({"dents": table.cpu()}, source.total)
                 if foam.dim <= _FEW_AXES:
                     storage.coarsen(_COARSE)
@@ -47,15 +49,15 @@ class Snapshot:
     def empty(self) -> bool:
         return not self._storage.total
 
-    def familiarity(self, rows: np.ndarray) -> np.ndarray:
-        """`Foam.familiarity` of usable, contiguous float64 rows."""
+    def log_height(self, rows: np.ndarray) -> np.ndarray:
+        """`Foam.familiarity` less the `log_peak`, at usable, contiguous float64 rows."""
         if not self._storage.total:
             return np.full(len(rows), -np.inf)
         flat = self._storage.flat
         found = self._reader(rows) if compiled_by_default() and self._reader else None
         if found is None or (flat > -np.inf and np.minimum.reduce(found) <= flat):
             found = self._storage.log_height(torch.from_numpy(rows)).numpy()
-        return found + self.space.log_peak
+        return found
 
     @cached_property
     def _reader(self) -> Any:

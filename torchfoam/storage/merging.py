@@ -52,11 +52,12 @@ def is_smooth(table: Tensor) -> bool:
 
 def coarsened(table: Tensor, bandwidth: Tensor, within: float, most: int | None = None) -> Tensor:
     """One dent for each group within this many bandwidths of a point, or at `most` so many."""
-    table = table[table[:, -2] > _FORGOTTEN * table[:, -2].sum()]
-    z, weight = table[:, :-2] / bandwidth, table[:, -2]
+    kept = table[:, -2] > _FORGOTTEN * table[:, -2].sum()
+    table = table if kept.all() else table[kept]
+    z, weight = table[:, :-2] / bandwidth, table[:, -2].contiguous()
     group = backend(z).partition(z, weight, most or len(z), within)
     mass, mean, offset = reference.cell_means(z, weight, group, int(group.max()) + 1)
-    scatter = weight * (table[:, -1] + offset.square().mean(1))
-    spread = torch.zeros_like(mass).index_add_(0, group, scatter) / mass
+    spread = torch.addmv(table[:, -1], offset.square_(), torch.full_like(bandwidth, 1 / z.shape[1]))
+    spread = torch.zeros_like(mass).index_add_(0, group, spread.mul_(weight)) / mass
     with torch.inference_mode(False):
         return torch.column_stack([mean * bandwidth, mass, spread])

@@ -113,14 +113,17 @@ def _scale(present: Any, part: int) -> float:
 def _compare(present: Any, kept: Any, size: int, row: int, work: Any) -> tuple[int, int]:
     """The nearest context, and the nearest that excuses; or −1.
 
-    The rows of `work` get minus the squared distances to each kind; its last counts from 1.
+    The rows of `work` get minus the squared distances to each kind; the third counts from 1, and
+    the last gets the scales.
     """
     data, out = pointer(kept), pointer(work)
+    for part in range(CONTEXT):
+        out[3 * KEPT + part] = _scale(present, part)
     for start in range(0, size, _WIDTH):
         closeness = zeros(_RUN)
         for part in range(CONTEXT):
             way = load(data, part * KEPT + start, _RUN) - present[NOW, part]
-            way = way * _scale(present, part)
+            way = way * out[3 * KEPT + part]
             closeness = closeness - way * way
         unused = maximum(load(out, 2 * KEPT + start, _RUN) - size, 0.0)
         young = maximum(load(data, BORN * KEPT + start, _RUN) - (row - _LAG), 0.0)
@@ -202,7 +205,7 @@ def follow(
     part changed, counted from 1 and negative if it fell; and its value. The last three
     are filled in only past the `bar`. Gives the greatest distance.
     """
-    work, greatest = np.empty((3, KEPT)), 0.0
+    work, greatest = np.empty((4, KEPT)), 0.0
     for place in range(KEPT):
         work[2, place] = place + 1
     for column in range(len(sizes)):

@@ -45,6 +45,7 @@ class Rule(NamedTuple):
     """What holds for all the rows of an interval."""
 
     reach: np.ndarray  #: the box of the rows that can be judged
+    log_peak: float  #: which makes a log height a familiarity
     threshold: float  #: the familiarity below which a row is novel
     false_alarm: float
     forgetting: float
@@ -74,10 +75,10 @@ class Interval:
         # Numba takes plain tuples faster than named ones.
         self._fixed = homes, (*rule, self.patience, self.start, latest), (*self.record,)
 
-    def judge(self, given: tuple[Any, ...], answers: tuple[Any, ...], at: int) -> float:
+    def judge(self, given: tuple[Any, ...], spans: Any, answers: tuple[Any, ...], at: int) -> float:
         """Take rows up to the one that makes a refresh due; see `judging.judge`."""
         self.rows, self._tally, early, lowest = loops("judging").judge(
-            given, *self._fixed, self.rows, self._tally, answers, at
+            given, spans, *self._fixed, self.rows, self._tally, answers, at
         )
         self.due = early or self.rows == self.length
         return lowest

@@ -64,16 +64,25 @@ def _ago(latest: Any, count: int, place: Any, limit: float) -> int:
 
 @kernel
 def judge(
-    given: Any, homes: Any, rule: Any, record: Any, count: int, tally: Any, answers: Any, at: int
+    given: Any,
+    times: Any,
+    homes: Any,
+    rule: Any,
+    record: Any,
+    count: int,
+    tally: Any,
+    answers: Any,
+    at: int,
 ) -> Any:
     """Enter rows in `record`, and in `answers` from `at`, until one makes a refresh due.
 
     Gives the new `count` and `tally`; whether a refresh is due early; and the lowest level, which
     is NaN if a row could not be judged.
     """
-    rows, familiarity, span, spans, places, nearest = given
+    rows, log_height, places, nearest = given
+    span, spans = times  # for all rows, or for each
     middle, table, allowed, home, numbers, since = homes
-    reach, threshold, false_alarm, forgetting, patience, first, latest = rule
+    reach, log_peak, threshold, false_alarm, forgetting, patience, first, latest = rule
     unknown, doubt, doubted, age = tally
     kept_rows, kept_level, kept_home, kept_novel, kept_age = record
     states, novelties, familiarities = answers
@@ -83,7 +92,8 @@ def judge(
         for axis in range(rows.shape[1]):
             value = kept_rows[count, axis] = rows[row, axis]
             held &= reach[0, axis] <= value <= reach[1, axis]
-        level = kept_level[count] = familiarity[row] if held else math.nan
+        familiarity = familiarities[at + row] = log_height[row] + log_peak
+        level = kept_level[count] = familiarity if held else math.nan
         novel = kept_novel[count] = novelties[at + row] = not level >= threshold
         kept_home[count], company = -1, False
         if table.size:
@@ -96,7 +106,6 @@ def judge(
                 ago = _ago(latest, count, places[row], squared) or first + count - numbers[column]
                 company = _SMOOTH < ago <= len(latest) < first + count - since[column]
         state = states[at + row] = -1 if novel else kept_home[count]
-        familiarities[at + row] = familiarity[row]
         age = kept_age[count] = age + forgetting * (spans[row] if len(spans) else span)
         lowest = np.minimum(lowest, level)
         count += 1

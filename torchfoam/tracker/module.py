@@ -14,6 +14,7 @@ from ..checks import as_int
 from ..foam import Foam, GridFoam, PointFoam, Snapshot, unpack_foam
 from ..kernels import eager
 from ..scale.units import FEW_COLUMNS
+from ..space import Space
 from ..tensors import Amount, per_row
 from . import format1, proposals
 from .alarms import Alarms, Cause
@@ -76,6 +77,7 @@ class Tracker(nn.Module):
         self._calibration = Calibration(false_alarm)
         self._alarms = Alarms(range(foam.dim - foam.dim // window, foam.dim), sensitivity)
         self._admission = Admission() if isinstance(foam, GridFoam) else None
+        self._shaper = Space(foam.dim, 1.0, None, _CPU)
         self._states = States(foam.dim)
         self._interval = Interval(foam.dim)
         # In many columns a new state's rows are seldom novel, but they keep each other company.
@@ -134,7 +136,7 @@ class Tracker(nn.Module):
         A wild reading, even an infinite one, is novel and does no harm. NaN is an error.
         """
         foam: Foam = self._modules["foam"]  # type: ignore[assignment]
-        given, shape = foam.space.rows(x)
+        given, shape = self._shaper.rows(x)
         rows = given.numpy(force=True).astype(np.float64, copy=False)
         largest = loops("judging").largest_size(rows)
         if math.isnan(largest):
@@ -148,37 +150,33 @@ class Tracker(nn.Module):
         while at < count:
             interval = self._interval
             start = interval.rows
-            part = slice(at, at + min(_AHEAD, interval.length - start))
-            lowest = self._judge(rows[part], largest, _some(span, part), answers, at)
-            part = slice(at, at + interval.rows - start)
-            causes += self._learn(foam, rows[part], lowest, _some(dt, part), _some(gap, part))
+            stop = at + min(_AHEAD, interval.length - start)
+            spans = (span, _NONE) if isinstance(span, float) else (0.0, span[at:stop].numpy())
+            lowest = interval.judge(self._seen(rows[at:stop], largest), spans, answers, at)
+            stop = at + interval.rows - start
+            timing = _some(dt, at, stop), _some(gap, at, stop)
+            causes += self._learn(foam, rows[at:stop], lowest, *timing)
             if interval.due:
                 events += (news := self._refresh())
                 if interval.rows < interval.length and any(each.kind == "born" for each in news):
                     causes += self._alarms.at_a_birth(self.rows - 1)
-            at = part.stop
+            at = stop
         for cause in causes:
             alarm[cause.row - self.rows] = True
         found = [*map(torch.from_numpy, (*answers, alarm))]
-        if len(shape) != 1 or not given.is_cpu:
-            found = [each.view(shape).to(given.device) for each in found]
-        return Step(found[0], found[1], events, found[2], found[3], causes)
+        if len(shape) != 1 or foam.device != _CPU:
+            found = [each.view(shape).to(foam.device) for each in found]
+        return tuple.__new__(Step, (found[0], found[1], events, found[2], found[3], causes))
 
-    def _judge(
-        self, rows: np.ndarray, largest: float, span: Amount, answers: Any, at: int
-    ) -> float:
-        """Those of the rows that come before the next refresh. None is over `largest` in size."""
-        snapshot, tame = self._snapshot, rows
+    def _seen(self, rows: np.ndarray, largest: float) -> tuple[np.ndarray, ...]:
+        """The rows, their log heights, and `Homes.search` of them. None is over `largest`."""
+        snapshot = self._snapshot
         assert snapshot
-        if largest > snapshot.space.farthest:
-            wild = abs(rows).max(1) > snapshot.space.farthest
-            tame = np.where(wild[:, None], 0, rows)
-            familiarity = np.where(wild, -math.inf, snapshot.familiarity(tame))
-        else:
-            familiarity = snapshot.familiarity(rows)
-        spans = (span, _NONE) if isinstance(span, float) else (0.0, span.numpy())
-        given = rows, familiarity, *spans, *self._homes.search(tame)
-        return self._interval.judge(given, answers, at)
+        if largest <= snapshot.space.farthest:
+            return rows, snapshot.log_height(rows), *self._homes.search(rows)
+        wild = abs(rows).max(1) > snapshot.space.farthest
+        tame = np.where(wild[:, None], 0, rows)
+        return rows, np.where(wild, -math.inf, snapshot.log_height(tame)), *self._homes.search(tame)
 
     def _learn(
         self, foam: Foam, rows: np.ndarray, lowest: float, dt: Amount, gap: Amount
@@ -243,7 +241,8 @@ class Tracker(nn.Module):
             rows, np.zeros(size), np.full(size, -1), np.zeros(size, bool), np.full(size, age)
         )
         self._states.take(sample, -size, age)
-        levels = snapshot.familiarity(snapshot.draws(round(2 / self.false_alarm) + 1000))
+        draws = snapshot.draws(round(2 / self.false_alarm) + 1000)
+        levels = snapshot.log_height(draws) + snapshot.space.log_peak
         self._calibration.threshold = float(np.quantile(levels, self.false_alarm / 2))
 
     def _prepare(self) -> None:
@@ -252,11 +251,14 @@ class Tracker(nn.Module):
         rows = self._states.sample.rows
         self._homes = Homes(self._states, self._snapshot)
         self._box = hull(None, rows) if self._admission and len(rows) else None
-        farthest, calibration = self._snapshot.space.farthest, self._calibration
+        space, calibration = self._snapshot.space, self._calibration
+        farthest = space.farthest
         box = np.outer([-farthest, farthest], np.ones(self.foam.dim))
         if isinstance(self.foam, GridFoam):
             box = reach(self.foam, self._box).clip(-farthest, farthest)
-        rule = Rule(box, calibration.threshold, self.false_alarm, self.foam.forgetting)
+        rule = Rule(
+            box, space.log_peak, calibration.threshold, self.false_alarm, self.foam.forgetting
+        )
         lately = int(_LATELY * len(rows)) if self._many else 0
         self._interval.prepare(self._homes.arrays, rule, lately, self._snapshot.embed)
 
@@ -310,5 +312,5 @@ class Tracker(nn.Module):
         archive.write(path, "Tracker", self.pack())
 
 
-def _some(amount: Amount, part: slice) -> Amount:
-    return amount if isinstance(amount, float) else amount[part]
+def _some(amount: Amount, start: int, stop: int) -> Amount:
+    return amount if isinstance(amount, float) else amount[start:stop]

@@ -34,8 +34,9 @@ def partition(z: Tensor, weight: Tensor, cells: int, tolerance: float) -> Tensor
 def cell_means(x: Tensor, weight: Tensor, cell: Tensor, count: int) -> tuple[Tensor, ...]:
     """Each cell's weight and mean, and each row's offset from the mean of its cell."""
     mass = weight.new_zeros(count).index_add_(0, cell, weight)
-    mean = x.new_zeros(count, x.shape[1]).index_add_(0, cell, (weight / mass[cell])[:, None] * x)
-    return mass, mean, x - mean[cell]
+    share = weight / mass.index_select(0, cell)
+    mean = x.new_zeros(count, x.shape[1]).index_add_(0, cell, share[:, None] * x)
+    return mass, mean, x - mean.index_select(0, cell)
 
 
 def neighbours(points: Tensor, queries: Tensor, count: int) -> Tensor:
