@@ -152,3 +152,31 @@ def test_a_cause_agrees_with_its_numbers(seed):
     causes = [each for each in tracked(x).causes if each.change in ("lower", "higher")]
     assert causes
     assert all((each.value > each.expected) == (each.change == "higher") for each in causes)
+
+
+@pytest.mark.parametrize("where", [0, 3, 12])
+def test_a_wild_first_row_silences_nothing(rng, where):
+    x = rng.normal(size=(700, 2))
+    x[where], x[600, 0] = math.inf, 1e153
+    assert tracked(x).alarm.nonzero()[:, 0].tolist() == [600]
+
+
+def test_a_restarted_column_is_silent_while_it_is_learned_anew(rng):
+    tracker = Tracker(PointFoam(1, forgetting=1e-3))
+    tracker.step(rng.normal(size=500))
+    tracker.restart(0, 0.0, 200)
+    x = np.r_[0, 0.01, 1.0, rng.normal(0, 0.01, 900)]
+    x[800] = 0.2
+    assert 800 in (alarms := tracker.step(x).alarm.nonzero()[:, 0].tolist())
+    assert min(alarms) >= 200
+    for column, level in ((-1, 0.0), (0, math.nan)):
+        with pytest.raises(ValueError, match="must be from"):
+            tracker.restart(column, level, 1)
+
+
+def test_rows_age_by_the_foams_own_clock(rng):
+    tracker = Tracker(PointFoam(1, forgetting=1e-3))
+    tracker.step(rng.normal(size=900))
+    tracker.foam.learn(rng.normal(size=20_000))
+    tracker.step(x := rng.normal(30, size=40))
+    assert x[0] in tracker.remembered()[0]

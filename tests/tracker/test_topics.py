@@ -41,6 +41,7 @@ def test_groups_that_lie_apart_never_merge(rng):
 def test_batching_and_resuming_change_nothing(rng):
     topic = np.r_[rng.integers(4, size=300), np.full(30, 4)]
     x = rng.normal(rng.normal(size=(5, 40))[topic])
+    x[296] = np.inf
     tracker, states = tracker_of(40), []
     for part in np.split(x, [100, *range(295, 320, 2)]):
         states += tracker.step(part).state.tolist()

@@ -85,7 +85,7 @@ class FoamModule(nn.Module):
         return self._dtype or rows.dtype
 
     def _now(self) -> Clock:
-        self._current()
+        FoamModule._current(self)  # the clock does not depend on a trained bandwidth
         return self._clock
 
     @property

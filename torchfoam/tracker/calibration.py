@@ -34,6 +34,8 @@ class Calibration:
     def surprise(self, levels: np.ndarray) -> np.ndarray:
         """0 for a familiar row. For a novel one, from 1 up with its distance."""
         novel = levels < self.threshold
+        if not novel.any():  # as always before there is a threshold
+            return np.zeros(len(levels))
         unit = _SURPRISE * (1 + self.doubtful - self.threshold)
         beyond = np.where(novel, self.threshold - levels, 0) / max(unit, _SURPRISE)
         return novel + np.minimum(np.log1p(beyond), _MOST_SURPRISING)

@@ -219,7 +219,9 @@ def follow(
                 value = surprise[at] if len(surprise) else 0.0
             level, before, into = present[NOW, 1], present[NOW, 0], found[at, column]
             absurd = _absurd(present, value, row)
+            heard = row >= present[RUNS, MUTED]
             if absurd >= 0:
+                absurd *= heard
                 into[0], into[1], into[2], into[3] = absurd, level, np.sign(value - level), value
                 greatest = max(greatest, absurd)
                 continue
@@ -230,7 +232,7 @@ def follow(
                 _describe(present, kept, excuse, level, value, into)
             if _sticks(present[RUNS], before, value == before and row > 0):
                 into[0], into[1], into[2], into[3] = 1.0, level, CONTEXT + 1, value
-            into[0] *= row >= present[RUNS, MUTED]
+            into[0] *= heard
             greatest = max(greatest, into[0])
             if nearest < 0 or -work[0, nearest] > _NEW**2:
                 nearest = _keep(present, kept, size, row)

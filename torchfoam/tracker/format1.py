@@ -35,7 +35,7 @@ def migrated(state: Mapping[str, Any], foam: Foam) -> dict[str, Any]:
         states.sample = Judged(rows, np.zeros(len(rows)), home, np.zeros(len(rows), bool), ages)
         states.numbers = np.arange(-len(rows), 0)
     start, left = last["start"] + last["rows"], last["length"] - last["rows"]
-    interval = Interval(foam.dim, start, left, age=age)
+    interval = Interval(foam.dim, start, left)
     return {
         "snapshot": snapshot.pack(),
         "interval": interval.pack(),

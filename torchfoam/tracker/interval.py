@@ -54,17 +54,14 @@ class Rule(NamedTuple):
 class Interval:
     """It ends early when rows without a state gather, or many doubtful ones come together."""
 
-    def __init__(
-        self, dim: int, start: int = 0, length: int = 0, patience: float = PATIENCE, age: float = 0
-    ) -> None:
+    def __init__(self, dim: int, start: int = 0, length: int = 0, patience: float = PATIENCE):
         self.start = start  #: the number of its first row
         self.length = length
         self.patience = float(patience)
         self.rows = 0
         self.due = not length
         self.record = Judged.blank(dim, length)  #: filled up to `rows`
-        # Rows with no state; a leaking count of doubtful ones, and its row; the latest age.
-        self._tally = 0, 0.0, 0, float(age)
+        self._tally = 0, 0.0, 0  # rows with no state; a leaking count of doubtful ones, and its row
 
     def prepare(self, homes: Any, rule: Rule, lately: int, embed: Any) -> None:
         """With `Homes.arrays`. A row whose nearest is among the `lately` before it is doubtful."""
@@ -75,15 +72,15 @@ class Interval:
         # Numba takes plain tuples faster than named ones.
         self._fixed = homes, (*rule, self.patience, self.start, latest), (*self.record,)
 
-    def judge(self, given: tuple[Any, ...], spans: Any, answers: tuple[Any, ...], at: int) -> float:
+    def judge(self, given: tuple[Any, ...], times: Any, answers: tuple[Any, ...], at: int) -> float:
         """Take rows up to the one that makes a refresh due; see `judging.judge`."""
         self.rows, self._tally, early, lowest = loops("judging").judge(
-            given, spans, *self._fixed, self.rows, self._tally, answers, at
+            given, times, *self._fixed, self.rows, self._tally, answers, at
         )
         self.due = early or self.rows == self.length
         return lowest
 
-    def following(self, length: int, age: float, fruitful: bool) -> "Interval":
+    def following(self, length: int, fruitful: bool) -> "Interval":
         """The next one. If this one ended early and no state was born, it takes more doubt."""
         patience = self.patience + (PATIENCE - self.patience) * self.rows / (self.rows + length)
         doubt = 0.0
@@ -93,7 +90,7 @@ class Interval:
             doubt = min(self._tally[1], patience)
             patience = min(_BACKING_OFF * patience, _MOST_PATIENT)
         result = Interval(self.record.rows.shape[1], self.start + self.rows, length, patience)
-        result._tally = 0, doubt, 0, age
+        result._tally = 0, doubt, 0
         return result
 
     def judged(self) -> Judged:
@@ -105,8 +102,7 @@ class Interval:
             "length": self.length,
             "patience": self.patience,
             "unknown": self._tally[0],
-            "doubt": self._tally[1:3],
-            "age": self._tally[3],
+            "doubt": self._tally[1:],
             "judged": self.judged().pack(),
         }
 
@@ -118,7 +114,7 @@ class Interval:
         for into, values in zip(interval.record, judged, strict=True):
             into[:count] = values
         doubt, row = packed["doubt"]
-        interval._tally = packed["unknown"], float(doubt), row, packed.get("age", 0.0)
+        interval._tally = packed["unknown"], float(doubt), row
         interval.rows = count
         interval.due = count == interval.length
         return interval

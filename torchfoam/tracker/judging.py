@@ -80,10 +80,10 @@ def judge(
     is NaN if a row could not be judged.
     """
     rows, log_height, places, nearest = given
-    span, spans = times  # for all rows, or for each
+    time, span, spans = times  # before these rows; that of all rows, or of each
     middle, table, allowed, home, numbers, since = homes
     reach, log_peak, threshold, false_alarm, forgetting, patience, first, latest = rule
-    unknown, doubt, doubted, age = tally
+    unknown, doubt, doubted = tally
     kept_rows, kept_level, kept_home, kept_novel, kept_age = record
     states, novelties, familiarities = answers
     lowest, due = math.inf, False
@@ -106,7 +106,8 @@ def judge(
                 ago = _ago(latest, count, places[row], squared) or first + count - numbers[column]
                 company = _SMOOTH < ago <= len(latest) < first + count - since[column]
         state = states[at + row] = -1 if novel else kept_home[count]
-        age = kept_age[count] = age + forgetting * (spans[row] if len(spans) else span)
+        time += spans[row] if len(spans) else span
+        kept_age[count] = forgetting * time
         lowest = np.minimum(lowest, level)
         count += 1
         if state < 0 or company:
@@ -115,7 +116,7 @@ def judge(
             due = max(unknown - _EXPECTED * false_alarm * count, doubt) > patience
             if due:
                 break
-    return count, (unknown, doubt, doubted, age), due, lowest
+    return count, (unknown, doubt, doubted), due, lowest
 
 
 @kernel

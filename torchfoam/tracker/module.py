@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .. import archive
 from ..admission import Admission, hull, reach
-from ..checks import as_int
+from ..checks import as_int, between
 from ..foam import Foam, GridFoam, PointFoam, Snapshot, unpack_foam
 from ..kernels import eager
 from ..scale.units import FEW_COLUMNS
@@ -122,7 +122,9 @@ class Tracker(nn.Module):
 
         The states move there. Its alarms forget its past, and are silent for that many `rows`.
         """
-        self._alarms.restart(column, level, rows)
+        column = as_int(column, "column", 0, self.foam.dim - 1)
+        level = between(level, "level", -self.foam.space.farthest, self.foam.space.farthest)
+        self._alarms.restart(column, level, as_int(rows, "rows", 0))
         self._states.sample.rows[:, column] = self._interval.judged().rows[:, column] = level
         for state, at in self._states.marks.items():
             self._states.marks[state] = [*at[:column], level, *at[column + 1 :]]
@@ -152,7 +154,9 @@ class Tracker(nn.Module):
             start = interval.rows
             stop = at + min(_AHEAD, interval.length - start)
             spans = (span, _NONE) if isinstance(span, float) else (0.0, span[at:stop].numpy())
-            lowest = interval.judge(self._seen(rows[at:stop], largest), spans, answers, at)
+            lowest = interval.judge(
+                self._seen(rows[at:stop], largest), (foam.time, *spans), answers, at
+            )
             stop = at + interval.rows - start
             timing = _some(dt, at, stop), _some(gap, at, stop)
             causes += self._learn(foam, rows[at:stop], lowest, *timing)
@@ -176,7 +180,9 @@ class Tracker(nn.Module):
             return rows, snapshot.log_height(rows), *self._homes.search(rows)
         wild = abs(rows).max(1) > snapshot.space.farthest
         tame = np.where(wild[:, None], 0, rows)
-        return rows, np.where(wild, -math.inf, snapshot.log_height(tame)), *self._homes.search(tame)
+        places, nearest = self._homes.search(tame)
+        places[wild] = math.inf
+        return rows, np.where(wild, -math.inf, snapshot.log_height(tame)), places, nearest
 
     def _learn(
         self, foam: Foam, rows: np.ndarray, lowest: float, dt: Amount, gap: Amount
@@ -229,7 +235,7 @@ class Tracker(nn.Module):
             events += states.update(proposal, snapshot, row)
         length = np.clip(_REFRESH * foam.effective_rows, _SHORTEST, _LONGEST)
         length = 1 if snapshot.empty else int(min(length, 1 + _YOUNG * rows))
-        self._interval = last.following(length, age, any(each.kind == "born" for each in events))
+        self._interval = last.following(length, any(each.kind == "born" for each in events))
         self._prepare()
         return events
 
@@ -260,7 +266,11 @@ class Tracker(nn.Module):
             box, space.log_peak, calibration.threshold, self.false_alarm, self.foam.forgetting
         )
         lately = int(_LATELY * len(rows)) if self._many else 0
-        self._interval.prepare(self._homes.arrays, rule, lately, self._snapshot.embed)
+        self._interval.prepare(self._homes.arrays, rule, lately, self._places)
+
+    def _places(self, rows: np.ndarray) -> np.ndarray:
+        """As `_seen` gives them."""
+        return self._seen(rows, math.inf)[2] if len(rows) else self._homes.search(rows)[0]
 
     # Saving
 

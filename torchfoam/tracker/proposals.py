@@ -92,7 +92,9 @@ def kept_apart(
         ]
         if theirs and all(_apart(places[ours], each) > _STILL_APART for each in theirs):
             labels[ours] = len(centres)
-            centres.append(rows[ours].mean(0))
+            centres.append(
+                rows[ours][np.square(places[ours] - places[ours].mean(0)).sum(1).argmin()]
+            )
     added = len(centres) - len(proposal.centres)
     if not added:
         return proposal

@@ -100,7 +100,11 @@ class Report:
     def _draw(self, tracker: Tracker, watcher: Watcher) -> None:
         from ... import board, plot
 
-        figure = board.figure(partial(plot.states, tracker, names=watcher.axes()))
+        names = [
+            f"{name}, plus {offset:.6g}" if offset else name
+            for name, offset in zip(watcher.axes(), watcher.offset(), strict=True)
+        ]
+        figure = board.figure(partial(plot.states, tracker, names=names))
         self.run.picture("states", figure, watcher.rows)
         self._drawn = time.monotonic()
 
