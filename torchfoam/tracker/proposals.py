@@ -20,6 +20,7 @@ _ENOUGH = 60  # rows; among fewer, several patterns would pass for one
 _NEWER = 3.0  # standard errors
 _ROUGH = 0.9  # of the squared steps between shuffled rows
 _STILL_APART, _TESTED = 3.5, 8  # deviations between two states, and the rows it takes to tell
+_PLAINLY = 4.0  # such deviations, at which a weak pattern is born
 _SURER = 1.5  # standard errors over the estimator's bar, as a stream is tested again and again
 
 
@@ -54,22 +55,26 @@ def at_their_own_widths(rows: np.ndarray, periodic: Periodic) -> Proposal:
     host = np.where(found.barriers < merging.CLEAR, found.parents, -1)
     firm = found.barriers > found.bars.first + _SURER
     if rows.shape[1] > FEW_COLUMNS:  # where a small pattern's barrier shows late
+        unit = found.sample.unit
+        places = rows[:, unit > 0] / unit[unit > 0]
         for pattern in np.flatnonzero(~firm & (host >= 0)).tolist():
-            firm[pattern] = _newcomer(rows, found.labels == pattern, found.labels == host[pattern])
+            firm[pattern] = _shown(places, found.labels == pattern, found.labels == host[pattern])
     return Proposal(found.labels, found.centres, firm, host)
 
 
-def _newcomer(rows: np.ndarray, one: np.ndarray, other: np.ndarray) -> bool:
-    """Whether the smaller of two sets of rows is surely the newer, and no stretch of a smooth path.
+def _shown(places: np.ndarray, one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether the smaller of two sets is surely the newer, or plainly lies apart.
 
-    The tests are Mann and Whitney's of their order, and von Neumann's of its steps.
+    A stretch of a smooth path is both, and does not count. The tests are Mann and Whitney's of the
+    order, and von Neumann's of the steps.
     """
     small, large = sorted([one, other], key=np.sum)
     a, b = int(small.sum()), int(large.sum())
-    if large.cumsum()[small].sum() - a * b / 2 <= _NEWER * (a * b * (a + b) / 12) ** 0.5:
+    newer = large.cumsum()[small].sum() - a * b / 2 > _NEWER * (a * b * (a + b) / 12) ** 0.5
+    if not (newer or (a >= 2 * _TESTED and _apart(places[small], places[large]) > _PLAINLY)):
         return False
-    steps, variance = np.square(np.diff(rows[small], axis=0)).mean(0), rows[small].var(0, ddof=1)
-    return (steps[variance > 0] / variance[variance > 0]).mean() > 2 * _ROUGH
+    steps = np.square(np.diff(places[small], axis=0)).sum(1).mean()
+    return steps > 2 * _ROUGH * places[small].var(0, ddof=1).sum()
 
 
 def kept_apart(
