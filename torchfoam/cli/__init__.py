@@ -1,6 +1,7 @@
 """The command line. This module holds the arguments; a command's own code loads when it runs."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -8,6 +9,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import __version__
+
+# Importing torch and compiling make millions of objects that last, and looking among them for
+# garbage would take a fifth of the time.
+_OBJECTS = 100_000  # between two looks
 
 
 class _Parser(argparse.ArgumentParser):
@@ -120,6 +125,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(arguments)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS)
     try:
         import_module(f".{args.command}", __name__).run(args)
     except KeyboardInterrupt:
@@ -127,15 +134,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has had enough
         return 141
     except (OSError, ValueError, MemoryError, ImportError) as error:
-        named = isinstance(error, OSError) and error.filename and error.strerror
-        cause = (
-            f"{error.filename}: {error.strerror}"
-            if isinstance(error, OSError) and named
-            else str(error)
-        )
-        print(
-            f"torchfoam {args.command}: {' '.join(cause.split()) or 'out of memory'}",
-            file=sys.stderr,
-        )
+        cause = str(error)
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            cause = f"{error.filename}: {error.strerror}"
+        cause = " ".join(cause.split()) or "out of memory"
+        print(f"torchfoam {args.command}: {cause}", file=sys.stderr)
         return 1
+    finally:
+        gc.set_threshold(*thresholds)
     return 0
