@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..kernels.product import product
 from ..tensors import as_float_tensor
 from .background import without_hum
 from .recording import Recording
@@ -124,7 +125,8 @@ def _analyse(pieces: list[Tensor], seconds: float) -> tuple[Tensor, ...]:
         total = (magnitude @ weight).clamp_min(1e-12)
         if fit is None:
             fit = magnitude.new_zeros(*total.shape, _CANDIDATES)
-        fit[..., span] += (magnitude.sqrt_() @ comb) * total.rsqrt()[..., None]
+        match = product(magnitude.sqrt_().flatten(0, 1), comb.T).unflatten(0, total.shape)
+        fit[..., span].addcmul_(match, total.rsqrt()[..., None])
     assert fit is not None
     clarity, best = fit.max(-1, keepdim=True)
     hz = _LOWEST * 2 ** (vertex(fit, best) / _STEPS)

@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_IN_CACHE = 1 << 19  # samples that a CPU transforms at once
-
 
 @cache
 def _spectrogram() -> Any:
@@ -27,15 +25,10 @@ def power(piece: Tensor, rate: int, seconds: float, hop: int, window: int, size:
     """`(batch, frames, bins)` for one of `Recording.pieces`, with frame 0 centred on its start."""
     frames = math.ceil(seconds * rate / hop)
     start = rate - size // 2
+    samples = piece[:, start : start + (frames - 1) * hop + size]
     taper = torch.hann_window(window, device=piece.device)
-    result = piece.new_empty(len(piece), frames, size // 2 + 1)
-    step = _IN_CACHE // size if piece.is_cpu else frames
-    for first in range(0, frames, step):
-        part = result[:, first : first + step]
-        samples = piece[:, start + first * hop :][:, : (part.shape[1] - 1) * hop + size]
-        found = _spectrogram()(samples, 0, taper, size, hop, window, None, False, center=False).mT
-        torch.mul(found.real, found.real, out=part).addcmul_(found.imag, found.imag)
-    return result
+    spectrum = _spectrogram()(samples, 0, taper, size, hop, window, None, False, center=False).mT
+    return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
 
 
 def vertex(values: Tensor, index: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from .. import __version__
 
 # Importing torch and compiling make millions of objects that last, and looking among them for
-# garbage would take a fifth of the time.
+# garbage would take over a tenth of the time.
 _OBJECTS = 100_000  # between two looks
 
 
