@@ -24,7 +24,7 @@ class Snapshot:
         self._storage = storage
         self.space = storage.space
         self.noise = noise
-        self._widths = np.array(self.space.widths)
+        self._widths = np.array([self.space.widths])  # a row's own shape, which divides soonest
 
     @classmethod
     def of(cls, foam: FoamModule) -> Self:

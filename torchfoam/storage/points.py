@@ -113,7 +113,7 @@ class Points(Storage):
         if size >= len(self._bytes[1]):
             return False
         packer(len(row) + 2)(self._bytes[1], 8 * (len(row) + 2) * size, *row, weight, 0.0)
-        self.buffer = self._dents.table = room.narrow(0, 0, size + 1)
+        self.buffer = self._dents.table = room[: size + 1]
         self.total += weight
         return True
 

@@ -74,7 +74,9 @@ class Alarms:
         greatest = loops("contexts").follow(rows, *span, surprise, bar, start, *kept, found)
         self._rows += len(rows)
         causes: list[Cause] = []
-        for at in np.flatnonzero(found[..., 0].max(1) > bar).tolist() if greatest > bar else ():
+        if greatest <= bar:
+            return causes
+        for at in np.flatnonzero(found[..., 0].max(1) > bar).tolist():
             distance = found[at, :, 0]
             if self._begins(start + at, distance.max(), bar):
                 order = np.argsort(-distance, kind="stable")[:_SHOWN]

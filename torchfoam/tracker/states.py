@@ -164,7 +164,7 @@ class Homes:
     def search(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows as places; and in many columns, the nearest of the table to each."""
         places = self._embed(rows)
-        if not len(self._halves):
+        if not self._halves.size:
             return places, _UNSEARCHED
         middle, table, *_ = self.arrays  # on torch's threads, which NumPy's would fight
         closeness = torch.from_numpy(places - middle) @ torch.from_numpy(table)

@@ -204,15 +204,10 @@ def _images(tile: Any, axis: int, z: float, period: float, images: int, result: 
 
 @inline
 def workspace(runs: Any, dim: int) -> Any:
-    return (
-        np.empty((GROUP, dim)),
-        np.empty(dim),
-        np.empty((GROUP, runs.shape[2])),
-        np.empty((GROUP, WIDTH)),
-        np.empty((GROUP, WIDTH)),
-        np.empty((GROUP, 2)),
-        np.empty((dim + 1, WIDTH)),
-    )
+    by_tile = np.empty((3, GROUP, WIDTH))
+    by_axis = np.empty((GROUP + 1, dim))
+    far, wrapped = np.empty((GROUP, runs.shape[2])), np.empty((dim + 1, WIDTH))
+    return by_axis[1:], by_axis[0], far, by_tile[0], by_tile[1], by_tile[2], wrapped
 
 
 @helper
