@@ -24,8 +24,8 @@ _MAINS = 72.0  # Hz, up to which the hum itself spreads
 def without_hum(spectra: Tensor, rate: int) -> Tensor:
     """`(batch, frames, bins)` of power, with such bands levelled, in place, to the noise around."""
     some = spectra[:, :: 1 + spectra.shape[1] // _LOOKED_AT].mT.contiguous().cpu().numpy()
-    floor, noise, band = _bands(some, rate)
     hz = np.linspace(0, rate / 2, spectra.shape[-1])
+    floor, noise, band = _bands(some, hz)
     bins = int(_HIGHEST / rate * 2 * len(hz))
     if band[:, :bins].any():
         ceiling = np.where(hz < _RUMBLE, _PEAKS, _BEATS) * floor * band
@@ -36,9 +36,8 @@ def without_hum(spectra: Tensor, rate: int) -> Tensor:
     return spectra
 
 
-def _bands(some: np.ndarray, rate: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _bands(some: np.ndarray, hz: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """From `(batch, bins, frames)`: each bin's floor, the noise around it, and if it is hum."""
-    hz = np.linspace(0, rate / 2, some.shape[1])
     total = some.sum(1, keepdims=True)
     loudest = total.max(2)
     heard = total > 1e-9 * loudest[..., None]

@@ -4,7 +4,7 @@ It serves a plain row, on the compiled CPU kernels, with no periodic axis. Each 
 whatever needs more, and the foam then takes its general path, which gives the same result.
 """
 
-from math import exp, floor, log
+from math import exp, log
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..space import Space
 from ..tensors import packer
 from .clock import LARGEST_GAIN, epoch, exposure
 from .module import AUTOMATIC, FoamModule
-from .witnesses import TURN
+from .witnesses import slot_at
 
 _IS_FLOAT64 = {
     torch.float32: False,
@@ -61,9 +61,9 @@ def learn(foam: FoamModule, x: Any, dt: float) -> bool:
             return False
         if not storage.add_row(row[0], weight * total / remembered):
             return False
-        pace = foam._slots / TURN
-        if (stop := floor(turnover * pace)) > before * pace:
-            _witness(foam, (stop - 1) % foam._slots, row[0], log(weight) + age)
+        slots = foam._slots
+        if (stop := slot_at(turnover, slots)) != slot_at(before, slots):
+            _witness(foam, (stop - 1) % slots, row[0], log(weight) + age)
         foam._commit(after, row[2])
     return True
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..draws import GOLDEN, by_weight
 from ..tensors import Amount
 
-TURN = 3.0  # of turnover; the ring holds the latest 95% of the memory
+_TURN = 3.0  # of turnover; the ring holds the latest 95% of the memory
 _FEWEST, _MOST, _NUMBERS = 256, 4096, 1 << 20  # slots, and how many numbers they may hold
 _EMPTY = -1e300
 _EVEN = 0.1  # of the mean weight; if no row is lighter, rows are picked without regard to it
@@ -103,10 +103,10 @@ def _scattered(count: int, size: int, seed: int, device: torch.device) -> Tensor
 
 def slot_at(turnover: float, slots: int) -> int:
     """Where the ring has got to, counted without wrapping."""
-    return math.floor(turnover * (slots / TURN))
+    return math.floor(turnover * (slots / _TURN))
 
 
 def turn_between(before: float, after: float, slots: int) -> range:
     """The slots that the ring passes as the turnover rises; each at most once."""
     stop = slot_at(after, slots)
-    return range(slot_at(before, slots) if before > after - TURN else stop - slots, stop)[-slots:]
+    return range(slot_at(before, slots) if before > after - _TURN else stop - slots, stop)[-slots:]

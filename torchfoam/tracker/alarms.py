@@ -29,11 +29,12 @@ _RECORD, _RECORD_SPAN = 0.12, 150  # the part of a fading record that is added, 
 _QUIET = 46  # rows that end an episode
 _SURPRISES = 8, 3, 0.9, 4, 4  # least ranges, by which one ordinary novel row raises no alarm
 _SHOWN = 3  # columns, of those at least half as far out as the farthest
-_CHANGES = [("lower", "higher")] * LEVELS + [
+_CHANGES = [
+    *[("lower", "higher")] * LEVELS,
     ("steadier", "more spread out"),
     ("smoother", "jumpier"),
+    ("stuck", "stuck"),
 ]
-_CHANGES += [("stuck", "stuck")]
 
 
 class Cause(NamedTuple):

@@ -23,7 +23,6 @@ def migrated(state: Mapping[str, Any], foam: Foam) -> dict[str, Any]:
     threshold += judge.space.log_peak
     states, snapshot = States(foam.dim), Snapshot.of(judge)
     states.marks, states.issued = dict(marks), issued
-    age = judge.forgetting * judge.time
     if marks:
         rows = judge.remembered(_DRAWN).numpy()
         basins = judge.landscape().minimum_of(torch.from_numpy(rows))
@@ -31,11 +30,10 @@ def migrated(state: Mapping[str, Any], foam: Foam) -> dict[str, Any]:
         places = np.array([*marks.values()]).repeat(_AT_MARK, 0)
         places += np.random.default_rng(0).normal(size=places.shape) * judge.space.widths / 2
         rows, home = np.vstack([rows, places]), np.append(home, np.repeat([*marks], _AT_MARK))
-        ages = np.full(len(rows), age - 1)
+        ages = np.full(len(rows), judge.forgetting * judge.time - 1)
         states.sample = Judged(rows, np.zeros(len(rows)), home, np.zeros(len(rows), bool), ages)
         states.numbers = np.arange(-len(rows), 0)
-    start, left = last["start"] + last["rows"], last["length"] - last["rows"]
-    interval = Interval(foam.dim, start, left)
+    interval = Interval(foam.dim, last["start"] + last["rows"], last["length"] - last["rows"])
     return {
         "snapshot": snapshot.pack(),
         "interval": interval.pack(),

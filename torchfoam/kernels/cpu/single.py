@@ -61,19 +61,13 @@ class Reader:
     def __init__(self, field: Lattice | Dents) -> None:
         arrays, frame, self._cost = prepare(field)
         loop = _log_sum if isinstance(field, Dents) else _evaluate_rows
-        self._rest = (
-            [False] if isinstance(field, Dents) else []
-        )  # no slopes, so no score is written
+        self._rest = [False] if isinstance(field, Dents) else []  # no slopes
         rows = np.zeros((1, 1))
         self._loop = _bound(
             loop, frame.shape[1], (arrays, frame), rows, rows[0], rows, *self._rest, 0, 0
         )
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        count = len(rows)
-        log_height, score = np.empty(count), rows if self._rest else np.empty(rows.shape)
-        if count == 1:
-            self._loop(rows, log_height, score, *self._rest, 0, 1)
-        else:
-            each_row(self._loop, count, self._cost, rows, log_height, score, *self._rest)
+        log_height, score = np.empty(len(rows)), np.empty(rows.shape)
+        each_row(self._loop, len(rows), self._cost, rows, log_height, score, *self._rest)
         return log_height
