@@ -1,7 +1,8 @@
 """Hum and rumble: narrow bands that sound all the time, well below the music."""
 
+from functools import cache
+
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 _LOOKED_AT = 200  # frames
@@ -24,7 +25,7 @@ _MAINS = 72.0  # Hz, up to which the hum itself spreads
 def without_hum(spectra: Tensor, rate: int) -> Tensor:
     """`(batch, frames, bins)` of power, with such bands levelled, in place, to the noise around."""
     some = spectra[:, :: 1 + spectra.shape[1] // _LOOKED_AT].mT.contiguous().cpu().numpy()
-    hz = np.linspace(0, rate / 2, spectra.shape[-1])
+    hz = np.arange(spectra.shape[-1]) * (rate / 2 / (spectra.shape[-1] - 1))
     floor, noise, band = _bands(some, hz)
     bins = int(_HIGHEST / rate * 2 * len(hz))
     if band[:, :bins].any():
@@ -43,11 +44,11 @@ def _bands(some: np.ndarray, hz: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
     heard = total > 1e-9 * loudest[..., None]
     ranks = np.array([_ALWAYS / 2, _ALWAYS, 2 * _ALWAYS]) * heard.sum(2, keepdims=True)
     quantiles = np.take_along_axis(np.sort(np.where(heard, some, np.inf)), ranks.astype(int), 2)
-    least, floor, usual = np.moveaxis(np.nan_to_num(quantiles, posinf=0), 2, 0)
-    noise = np.sort(_around(floor, _AROUND))[..., _AROUND * 2 // 3 - 1]
+    least, floor, usual = np.where(quantiles < np.inf, quantiles, 0).transpose(2, 0, 1)
+    noise = np.sort(floor[:, _around(len(hz), _AROUND)])[..., _AROUND * 2 // 3 - 1]
     strong = floor > np.where(hz < _MAINS, _BASS, _STRONG) * floor.max(1, keepdims=True)
     lowest = np.where(strong, hz, np.inf).min(1, keepdims=True)
-    under = (hz < np.maximum(_UNDER * lowest, _MAINS)) & ~_around(strong, 1).any(2)
+    under = (hz < np.maximum(_UNDER * lowest, _MAINS)) & ~strong[:, _around(len(hz), 1)].any(2)
     held = floor.sum(1, keepdims=True) > _QUIET * loudest
     band = (floor > _NARROW * noise) & (usual < _STEADY * least) & (under | ~held)
     root = (floor * band * (hz < _RUMBLE)).max(1, keepdims=True)
@@ -56,7 +57,8 @@ def _bands(some: np.ndarray, hz: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
     return floor, noise, band
 
 
-def _around(bins: np.ndarray, reach: int) -> np.ndarray:
-    """For each of `(batch, bins)`, those within `reach` of it."""
-    padded = np.pad(bins, ((0, 0), (reach, reach)), "reflect")
-    return sliding_window_view(padded, 2 * reach + 1, 1)
+@cache
+def _around(bins: int, reach: int) -> np.ndarray:
+    """For each of so many bins, those within `reach` of it, mirrored at the ends."""
+    padded = np.pad(np.arange(bins), reach, "reflect")
+    return padded[np.arange(bins)[:, None] + np.arange(2 * reach + 1)]

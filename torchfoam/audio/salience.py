@@ -17,7 +17,7 @@ from ..kernels.product import product
 from ..tensors import as_float_tensor
 from .background import without_hum
 from .recording import Recording
-from .spectra import power, vertex
+from .spectra import frames_at_once, power, vertex
 
 PER_SECOND = 100
 SHORTEST = 0.1  #: seconds
@@ -104,32 +104,23 @@ def _combs(device: torch.device) -> list[tuple[slice, Tensor, Tensor]]:
         comb = comb / ratio.clamp_min(0.1).sqrt()
         comb = comb / (comb.clamp_min(0).square() * weight[:, None]).sum(0).sqrt()
         comb *= (_FEW_TEETH / hz[span]).clamp(_LEAST_SAY, 1)
-        combs.append(
-            (
-                span,
-                (comb * weight[:, None] * say[span]).float().to(device),
-                weight.float().to(device),
-            )
-        )
+        comb = (comb * weight[:, None] * say[span]).T.contiguous()
+        combs.append((span, comb.float().to(device), weight.float().to(device)))
     return combs
 
 
 def _analyse(pieces: list[Tensor], seconds: float) -> tuple[Tensor, ...]:
     """Each frame's best pitch, its clarity, its level and its brightness."""
     scale = pieces[-1].abs().amax(1, keepdim=True).clamp_min(1e-30)
-    spectra, fit = [], None
-    for piece, rate, (span, comb, weight) in zip(pieces, _RATES, _combs(scale.device), strict=True):
-        heard = power(piece / scale, rate, seconds, rate // PER_SECOND, _SIZE, _SIZE)
-        spectra.append(without_hum(heard, rate))
-        magnitude = spectra[-1].sqrt()
-        total = (magnitude @ weight).clamp_min(1e-12)
-        if fit is None:
-            fit = magnitude.new_zeros(*total.shape, _CANDIDATES)
-        match = product(magnitude.sqrt_().flatten(0, 1), comb.T).unflatten(0, total.shape)
-        fit[..., span].addcmul_(match, total.rsqrt()[..., None])
-    assert fit is not None
-    clarity, best = fit.max(-1, keepdim=True)
-    hz = _LOWEST * 2 ** (vertex(fit, best) / _STEPS)
+    spectra = [
+        without_hum(power(piece / scale, rate, seconds, rate // PER_SECOND, _SIZE, _SIZE), rate)
+        for piece, rate in zip(pieces, _RATES, strict=True)
+    ]
+    shape = spectra[0].shape[:2]
+    tiles = (each.flatten(0, 1).split(frames_at_once(_SIZE // 2, each)) for each in spectra)
+    clarity, hz = (
+        torch.cat(each).view(*shape, 1) for each in zip(*map(_best, *tiles), strict=True)
+    )
     # Harmonics must be five bins apart to be told from each other.
     exact = _refine(spectra[2], _RATES[2], hz)
     for number in (1, 0):
@@ -156,6 +147,17 @@ def _analyse(pieces: list[Tensor], seconds: float) -> tuple[Tensor, ...]:
     level = 10 * total[..., 0].add(1e-20).log10()
     brightness = 40 * (left + top + right).sqrt().sqrt().sum(-1).add(1e-10).log10()
     return hz[..., 0], clarity[..., 0], level + 20 * scale.log10(), brightness + 20 * scale.log10()
+
+
+def _best(*spectra: Tensor) -> tuple[Tensor, Tensor]:
+    """From `(frames, bins)` at each rate: how well the best comb fits, and its pitch."""
+    fit = spectra[0].new_zeros(len(spectra[0]), _CANDIDATES)
+    for heard, (span, comb, weight) in zip(spectra, _combs(fit.device), strict=True):
+        magnitude = heard.sqrt()
+        total = (magnitude @ weight).clamp_min_(1e-12)
+        fit[:, span].addcmul_(product(magnitude.sqrt_(), comb), total.rsqrt_()[:, None])
+    clarity, best = fit.max(-1, keepdim=True)
+    return clarity, _LOWEST * 2 ** (vertex(fit, best) / _STEPS)
 
 
 def _refine(spectra: Tensor, rate: int, hz: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_IN_CACHE = 1 << 18  # numbers
+
 
 @cache
 def _spectrogram() -> Any:
@@ -21,14 +23,25 @@ def _spectrogram() -> Any:
     return spectrogram
 
 
+def frames_at_once(width: int, like: Tensor) -> int:
+    """Of `width` numbers each. On a CPU larger temporaries would each come as fresh pages."""
+    return max(_IN_CACHE // width, 1) if like.is_cpu else like.numel()
+
+
 def power(piece: Tensor, rate: int, seconds: float, hop: int, window: int, size: int) -> Tensor:
     """`(batch, frames, bins)` for one of `Recording.pieces`, with frame 0 centred on its start."""
     frames = math.ceil(seconds * rate / hop)
     start = rate - size // 2
-    samples = piece[:, start : start + (frames - 1) * hop + size]
     taper = torch.hann_window(window, device=piece.device)
-    spectrum = _spectrogram()(samples, 0, taper, size, hop, window, None, False, center=False).mT
-    return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag)
+    result = piece.new_empty(len(piece), frames, size // 2 + 1)
+    at_once = frames_at_once(size * len(piece), piece)
+    for part in result.split(at_once, 1):
+        samples = piece[:, start : start + (part.shape[1] - 1) * hop + size]
+        spectrum = _spectrogram()(samples, 0, taper, size, hop, window, None, False, center=False)
+        squares = torch.view_as_real(spectrum.mT).square_()
+        torch.add(squares[..., 0], squares[..., 1], out=part)
+        start += at_once * hop
+    return result
 
 
 def vertex(values: Tensor, index: Tensor) -> Tensor:
