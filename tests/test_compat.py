@@ -17,6 +17,10 @@ def test_in_func_transform():
     assert (seen, _compat.in_func_transform()) == ([True], False)
 
 
+def test_in_jit_trace():
+    assert _compat.in_jit_trace() is torch.jit.is_tracing() is False
+
+
 def test_in_backward():
     seen, x = [], torch.ones((), requires_grad=True)
     x.register_hook(lambda _: seen.append(_compat.in_backward()))

@@ -43,6 +43,9 @@ def running_node_number() -> float:
     return node._sequence_nr() if node else math.inf
 
 
+#: `torch.jit.is_tracing` in a third of the time, for code that is not being compiled.
+in_jit_trace = torch._C._is_tracing
+
 #: How many times torch has written to a tensor in place.
 version = operator.attrgetter("_version")
 

@@ -1,7 +1,7 @@
 """The space that patterns live in: its axes, their bandwidths and their periods."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -84,7 +84,7 @@ class Space:
             raise ValueError(f"x must have shape (..., {self.dim}), got {tuple(shape)}")
         return (rows if rows.device == self.device else rows.to(self.device)).contiguous(), leading
 
-    def holds(self, values: list[float]) -> bool:
+    def holds(self, values: Sequence[float]) -> bool:
         """Whether these numbers are surely all usable."""
         return sum(map(abs, values)) <= self.farthest  # a NaN shows in the sum
 

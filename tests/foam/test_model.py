@@ -326,8 +326,8 @@ def test_an_error_after_a_long_gap_loses_nothing():
 @pytest.mark.parametrize("kind", [GridFoam, PointFoam])
 def test_single_rows_obey_the_choice_of_kernels(kind, monkeypatch):
     foam, row = kind(2, 1.0).learn(np.zeros((9, 2))), np.ones(2)
-    monkeypatch.setattr(type(foam._storage), "add_row", None)
-    monkeypatch.setattr(type(foam._storage), "descend_row", None)
+    monkeypatch.setattr(type(foam._storage), "row_adder", None)
+    monkeypatch.setattr(type(foam._storage), "row_descender", None)
     with kernels.use("reference"):
         found = foam.learn(row).recall(row).position
     near(found, oracle.descend(np.r_[np.zeros((9, 2)), [row]], [row]), 0.01)

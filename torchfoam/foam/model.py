@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -19,17 +19,12 @@ from ..kernels.fields import FLOOR
 from ..landscape import Attractors, Landscape
 from ..storage import Batch, Box, Storage
 from ..tensors import per_row
-from . import single
 from .clock import LARGEST_GAIN, LARGEST_MASS, Clock, Weighed, exposure, row_weights
 from .distribution import FoamDistribution
 from .module import AUTOMATIC, FoamModule
 from .novelty import Calibration
+from .single import Recall, take
 from .witnesses import turn_between
-
-
-class Recall(NamedTuple):
-    position: Tensor  #: `(..., dim)`, where each particle came to rest
-    converged: Tensor  #: `(...)`, whether it did
 
 
 class Foam(FoamModule):
@@ -61,7 +56,7 @@ class Foam(FoamModule):
             count: How many independent observations each row sums up. Only `significance` uses it.
         """
         plain = weight is None and type(dt) is type(gap) is type(count) is float
-        if plain and not gap and count == 1 and single.learn(self, x, dt):
+        if plain and not gap and count == 1 and take(self, x, dt):
             return self
         return self._learn(x, dt, weight, gap, count)
 
@@ -316,9 +311,7 @@ class Foam(FoamModule):
         """
         if known is not None:
             return self._complete(x, known)
-        if found := single.recall(self, x):
-            return tuple.__new__(Recall, found)
-        return self.recall_usable(x, checked=False)
+        return take(self, x, None) or self.recall_usable(x, checked=False)
 
     @eager
     def recall_usable(self, x: Any, checked: bool = True) -> Recall:

@@ -5,7 +5,6 @@ that no call waits for a device to learn the mass. Tools such as `functional_cal
 without a word, so every call begins with `_current`, which rebuilds those two if that has happened.
 """
 
-import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ from ..kernels import eager
 from ..landscape import Landscape
 from ..space import Space
 from ..storage import Storage
-from ..tensors import PRECISE
+from ..tensors import PRECISE, packer
 from .clock import Clock
 from .novelty import Calibration
 from .unsized import Unsized
@@ -31,7 +30,8 @@ from .witnesses import Witnesses, slot_at, turn_between
 #: Where the bandwidth comes from: the constructor, the foam itself, or a later change.
 GIVEN, AUTOMATIC, CHANGED = range(3)
 _hidden = ContextVar("torchfoam.hidden", default=False)
-_CLOCK = struct.Struct("7d")
+_CLOCK_SIZE = 7
+_pack_clock = packer(_CLOCK_SIZE)
 _ADDED_IN_FORMAT_2 = ("witnesses", "stamps")
 
 
@@ -119,9 +119,8 @@ class FoamModule(nn.Module):
         self._slots = len(witnesses.rows)
         storage.borrowed = borrowed
         self._calibration: Calibration | None = None
-        self._witness_bytes: Any = None
         with torch.inference_mode(False):
-            self._published = storage.space.frame.new_zeros(_CLOCK.size // 8)
+            self._published = storage.space.frame.new_zeros(_CLOCK_SIZE)
             settings = storage.settings()
         self._clock_memory: Any = self._published.numpy().data if self._published.is_cpu else None
         self._written = (0.0,) * len(self._published)
@@ -131,20 +130,21 @@ class FoamModule(nn.Module):
         self._commit(clock)
         self._mark = version(self._published), self._published.data_ptr()
 
-    def _commit(self, clock: Clock, float64: bool = False) -> None:
-        """Finish a change of the storage. `float64` says that such rows were learned."""
+    def _commit(self, clock: Clock, float64: bool = False, shortcut: Any = None) -> None:
+        """Finish a change, of `float64` rows or not. Only a `shortcut` that made it outlives it."""
         # Through `__dict__`: `nn.Module.__setattr__` would take longer than learning a row.
         own, storage = self.__dict__, self._storage
         own["_clock"] = clock
         own["_landscape"] = None
+        own["_shortcut"] = shortcut
         own["_learned_float64"] = float64 = float64 or own["_learned_float64"]
         if self._buffers[storage.name] is not storage.buffer:
             self._buffers.update(storage.state())
         time, mass, noise, outside = clock
-        values = (time, mass, noise, outside, storage.total, float64, self._bandwidth_source)
-        if self._clock_memory:
-            _CLOCK.pack_into(self._clock_memory, 0, *values)
-            return
+        total, source = storage.total, own["_bandwidth_source"]
+        if memory := own["_clock_memory"]:
+            return _pack_clock(memory, 0, time, mass, noise, outside, total, float64, source)
+        values = time, mass, noise, outside, total, float64, source
         for at, value in enumerate(values):  # a copy from the host would wait for the device
             if value != self._written[at]:
                 self._published[at].fill_(value)
@@ -153,6 +153,7 @@ class FoamModule(nn.Module):
 
     _clock: Clock
     _landscape: Landscape | None
+    _shortcut: Any
 
     def _current(self) -> Storage:
         """The storage, rebuilt first if the buffers have been replaced or written to."""
@@ -332,7 +333,7 @@ class FoamModule(nn.Module):
         with self._lock:
             storage = self._current()
             state = super().__getstate__()
-            for key in ("_lock", "_landscape", "_calibration", "_clock_memory", "_witness_bytes"):
+            for key in ("_lock", "_landscape", "_calibration", "_clock_memory", "_shortcut"):
                 state[key] = None
             state["_buffers"] = {key: each.clone() for key, each in state["_buffers"].items()}
             state["_witnesses"] = Witnesses(*(state["_buffers"][k] for k in _ADDED_IN_FORMAT_2))

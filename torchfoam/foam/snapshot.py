@@ -56,7 +56,7 @@ class Snapshot:
         flat = self._storage.flat
         found = self._reader(rows) if compiled_by_default() and self._reader else None
         if found is None or (flat > -np.inf and np.minimum.reduce(found) <= flat):
-            found = self._storage.log_height(torch.from_numpy(rows)).numpy()
+            found = self._storage.log_height(torch.from_numpy(rows)).contiguous().numpy()
         return found
 
     @cached_property

@@ -16,9 +16,8 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
-from torch.jit import is_tracing
 
-from .._compat import in_func_transform
+from .._compat import in_func_transform, in_jit_trace
 from . import reference
 
 _LOG = logging.getLogger(__name__)
@@ -40,7 +39,7 @@ def use(name: str) -> Iterator[None]:
 
 def compiled_by_default() -> bool:
     """Whether CPU tensors go to the Numba loops just now."""
-    return not (is_compiling() or is_tracing()) and _chosen.get() in (None, "cpu")
+    return not (is_compiling() or in_jit_trace()) and _chosen.get() in (None, "cpu")
 
 
 def tracing() -> bool:
@@ -52,7 +51,7 @@ def refuse_capture(rows: Tensor) -> None:
     """Refuse recorders that would replay the kernels' launches with today's memory baked in."""
     if is_compiling():
         return
-    if is_tracing():
+    if in_jit_trace():
         raise RuntimeError(
             "torch.jit.trace cannot record a foam; use torch.export or torch.compile"
         )

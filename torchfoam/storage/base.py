@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +18,7 @@ from ..tensors import Amount
 
 #: The least and the greatest value of each column.
 Box = list[list[float]]
+Row = tuple[float, ...]
 
 
 class TooLarge(ValueError):
@@ -76,8 +77,12 @@ class Storage(ABC):
         """Add a dent for each row; or raise `TooLarge`, unchanged."""
 
     @abstractmethod
-    def add_row(self, row: list[float], weight: float) -> bool:
-        """Add one dent if that needs no new room, and say whether it did."""
+    def row_adder(self) -> Callable[[Row, float], bool]:
+        """A call that adds one dent of some weight if that needs no new room, and says whether.
+
+        It leaves `total` to the caller. Like `row_descender`, it serves on the CPU, until the
+        storage is changed by other means or its buffer moves.
+        """
 
     @abstractmethod
     def merge(self, other: Any, factor: float) -> None:
@@ -176,11 +181,16 @@ class Storage(ABC):
             along.masked_fill_(along >= high - 1e-5 * self.space.widths[axis], low)
         return position, rested
 
-    def descend_row(self, row: list[float]) -> np.ndarray | None:
-        """The `(1, dim)` resting place of one row, or None to use `descend`."""
-        x = torch.from_numpy(np.array([row]))
-        position, rested = backend(x).descend(self.field(), x)
-        return position.numpy() if rested else None
+    def row_descender(self) -> Callable[[Row, float, np.ndarray, np.ndarray], bool]:
+        """A call of a row and `total` that writes `descend`'s two results, if the row rests."""
+
+        def descend(row: Row, total: float, position: np.ndarray, rested: np.ndarray) -> bool:
+            position[0] = row
+            x = torch.from_numpy(position)
+            position[:], rested[:] = (each.numpy() for each in backend(x).descend(self.field(), x))
+            return rested[0]
+
+        return descend
 
     def rescue(self, position: Tensor, rested: Tensor) -> None:  # noqa: B027
         """Finish, in place, the particles that the kernel left on flat ground."""

@@ -22,6 +22,7 @@ from .mesh import GUARD, MAX_CELLS, Mesh, Window, hull, node_count, part, widen
 _PATCH_COST = 200_000  # of making a patch at all
 _BLUR_COST = 12  # of each pass over a node of it
 _LEAST_SLACK = 64  # nodes by which a 1-D grid grows at least
+_UNBOUNDED = -math.inf, math.inf
 _MATRICES = 2**14  # at once; cuSOLVER fails on twice as many
 _SEED_REACH = 4.2  # bandwidths from the data; seeds this near cover all but 0.1% of the mass
 
@@ -54,7 +55,6 @@ class Grid(Storage):
             self._origin = self.frame[ORIGIN].long()
         self.buffer, self.window = values, window
         self._lattice = Lattice(values, self.frame, self.mesh.tables, basis=self.mesh.basis)
-        self._loops: Any = None
 
     def option(self) -> list[Any] | None:
         bounds = self.mesh.bounds
@@ -104,21 +104,12 @@ class Grid(Storage):
         part(self.buffer, self.window, window).add_(patch)
         self.total += total
 
-    def add_row(self, row: list[float], weight: float) -> bool:
-        if self.mesh.bounds and not self.mesh.inside(row):
-            return False
-        if not self._row_loops().splat(row, weight, GUARD):
-            return False
-        self.total += weight
-        return True
+    def row_adder(self) -> Any:
+        bounds = [self.mesh.bounds.get(axis, _UNBOUNDED) for axis in range(self.space.dim)]
+        return named("cpu").row_splatter(self._lattice, np.array(bounds, float), GUARD)
 
-    def descend_row(self, row: list[float]) -> np.ndarray | None:
-        return self._row_loops().descend(row, self.mesh.volume / self.total)
-
-    def _row_loops(self) -> Any:
-        if not (loops := self._loops) or loops.address != self.buffer.data_ptr():
-            loops = self._loops = named("cpu").RowLoops(self._lattice)
-        return loops
+    def row_descender(self) -> Any:
+        return named("cpu").row_descender(self._lattice, self.mesh.volume)
 
     def merge(self, other: Any, factor: float) -> None:
         added = factor * other.total

@@ -75,9 +75,6 @@ class Mesh:
                 window.append(self.covering(axis, low, high))
         return window
 
-    def inside(self, row: list[float]) -> bool:
-        return all(low <= row[axis] <= high for axis, (low, high) in self.bounds.items())
-
     def frame(self, window: Window) -> Tensor:
         """The kernels' frame for an array that holds `window`."""
         placement = self.space.frame.new_tensor([self.scale, [nodes.start for nodes in window]])

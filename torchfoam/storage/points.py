@@ -1,7 +1,7 @@
 """The point storage: the dents themselves, merged once there are too many."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..kernels.fields import BANDWIDTH, FLOOR, IMAGE_REACH, Dents
 from ..space import Space
 from ..tensors import packer
 from . import merging
-from .base import Batch, Seeds, Storage
+from .base import Batch, Row, Seeds, Storage
 from .sums import Sums
 
 MAX_NUMBERS = 2**30
@@ -48,7 +48,6 @@ class Points(Storage):
         )
         self.buffer = table
         self._room = room
-        self._bytes: tuple[int, Any] = 0, None  # the address of the room, and its memory
         self._dents = Dents(table, space.frame, 1.0, images)
 
     def option(self) -> int:
@@ -104,18 +103,20 @@ class Points(Storage):
         )
         self._hold(room[:size], room)
 
-    def add_row(self, row: list[float], weight: float) -> bool:
-        size, room = self.buffer.shape[0], self._room
-        if room is None or size >= self.capacity or not self.space.holds(row):
-            return False
-        if self._bytes[0] != (address := room.data_ptr()):
-            self._bytes = address, room.numpy().data
-        if size >= len(self._bytes[1]):
-            return False
-        packer(len(row) + 2)(self._bytes[1], 8 * (len(row) + 2) * size, *row, weight, 0.0)
-        self.buffer = self._dents.table = room[: size + 1]
-        self.total += weight
-        return True
+    def row_adder(self) -> Callable[[Row, float], bool]:
+        room = self.buffer if self._room is None else self._room
+        memory, most = room.numpy().data, min(len(room), self.capacity)
+        pack, size = packer(room.shape[1]), room.stride(0) * room.element_size()
+
+        def add(row: Row, weight: float) -> bool:
+            count = self.buffer.shape[0]
+            if count >= most or not self.space.holds(row):
+                return False
+            pack(memory, size * count, *row, weight, 0.0)
+            self.buffer = self._dents.table = room[: count + 1]
+            return True
+
+        return add
 
     def merge(self, other: Any, factor: float) -> None:
         theirs = _scaled(other.buffer.to(self.buffer), factor)

@@ -10,7 +10,7 @@ import torch
 from ..checks import between
 from .loops import loops
 
-# The layout of the arrays that `contexts.follow` works on.
+# The layout of the arrays that the loop of `contexts` works on.
 CONTEXT, KEPT = 5, 256  #: numbers in a context, and contexts kept for each column
 LEVELS = 3  #: the first numbers of a context are its value, and averages of that
 NOW, LOW, HIGH, LEAST = range(4)  #: the present context; the range of those kept; its least width
@@ -18,6 +18,8 @@ RUNS, ABSURD = 4, 5  #: beside those: how long its values have stood, and its ab
 STOOD, LONGEST, REST, LONGEST_REST = range(4)  #: rows; the most before; a value with its own most
 MUTED = 4  #: the row before which it raises no alarm
 BORN, SEEN = CONTEXT, CONTEXT + 1  #: beside each kept context, the rows that first and last met it
+#: What it finds for a row and a column. A change counts `_CHANGES` from 1; a fall is negative.
+DISTANCE, EXPECTED, CHANGE, VALUE = range(4)
 
 SENSITIVITIES = 0.1, 10.0
 MOST_COLUMNS = 128  #: past which single columns mean nothing, as in an embedding
@@ -60,6 +62,7 @@ class Alarms:
         self._rows = 0
         self._last = -_QUIET  # the latest row that was far out
         self._record = 0.0, 0  # a distance, and its row
+        self._follow: Any = None
         self.tune(sensitivity)
 
     def tune(self, sensitivity: float) -> None:
@@ -69,20 +72,21 @@ class Alarms:
     def raised(self, rows: np.ndarray, surprise: np.ndarray, first: int) -> list[Cause]:
         """By rows that are numbered from `first`. An empty `surprise` is none."""
         start, bar = self._rows, self._bar
-        found = np.empty((len(rows), len(self._sizes), 4))
-        kept = self._present, self._memory, self._sizes
-        span = self._columns.start, len(self._columns)
-        greatest = loops("contexts").follow(rows, *span, surprise, bar, start, *kept, found)
+        if not self._follow:
+            kept = self._present, self._memory, self._sizes
+            self._follow = loops("contexts").follower(*kept, self._columns)
+        found = np.empty((len(rows), len(self._sizes), VALUE + 1))
+        greatest = self._follow(rows, surprise, bar, start, found)
         self._rows += len(rows)
         causes: list[Cause] = []
         if greatest <= bar:
             return causes
-        for at in np.flatnonzero(found[..., 0].max(1) > bar).tolist():
-            distance = found[at, :, 0]
+        for at in np.flatnonzero(found[..., DISTANCE].max(1) > bar).tolist():
+            distance = found[at, :, DISTANCE]
             if self._begins(start + at, distance.max(), bar):
                 order = np.argsort(-distance, kind="stable")[:_SHOWN]
                 far = order[distance[order] >= max(distance.max() / 2, bar)].tolist()
-                causes += [self._cause(first + at, c, *found[at, c, 1:].tolist()) for c in far]
+                causes += [self._cause(first + at, c, found[at, c].tolist()) for c in far]
         return causes
 
     def _begins(self, row: int, distance: float, bar: float) -> bool:
@@ -93,11 +97,11 @@ class Alarms:
         quiet, self._last = row - self._last > _QUIET, row
         return quiet
 
-    def _cause(self, row: int, column: int, expected: float, change: float, value: float) -> Cause:
+    def _cause(self, row: int, column: int, found: list[float]) -> Cause:
         if column == len(self._columns):
             return Cause(row, None, "novel", None, None)
-        name = _CHANGES[int(abs(change)) - 1][change > 0]
-        return Cause(row, self._columns[column], name, value, expected)
+        name = _CHANGES[int(abs(found[CHANGE])) - 1][found[CHANGE] > 0]
+        return Cause(row, self._columns[column], name, found[VALUE], found[EXPECTED])
 
     def at_a_birth(self, number: int) -> list[Cause]:
         """A run of novel rows, of which the latest has this number, has become a state."""
@@ -134,4 +138,5 @@ class Alarms:
         if [each.shape for each in arrays] != shapes or not 0 <= arrays[2].max() <= KEPT:
             raise ValueError("its alarms were kept for other columns")
         self._present, self._memory, self._sizes = arrays
+        self._follow = None
         self._rows, self._last, self._record = packed["rows"], packed["last"], packed["record"]

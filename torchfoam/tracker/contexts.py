@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from ..kernels.cpu.binding import bound
 from ..kernels.cpu.launch import inline, kernel
-from ..kernels.cpu.simd import hold, largest, load, maximum, pointer, store, zeros
+from ..kernels.cpu.simd import largest, load, maximum, pointer, store, zeros
 from .alarms import (
     ABSURD,
     BORN,
+    CHANGE,
     CONTEXT,
+    DISTANCE,
+    EXPECTED,
     HIGH,
     KEPT,
     LEAST,
@@ -28,6 +32,7 @@ from .alarms import (
     RUNS,
     SEEN,
     STOOD,
+    VALUE,
 )
 
 _WIDTH = 16  # contexts that are compared together
@@ -159,9 +164,19 @@ def _describe(present: Any, kept: Any, other: int, level: float, value: float, f
         change, now, expected = 0, value, level
     else:
         now, expected = present[NOW, change], kept[change, other]
-    found[1] = expected if change < LEVELS else kept[LEVELS - 1, other]
-    found[2] = change + 1 if now > expected else -change - 1
-    found[3] = now if 0 < change < LEVELS else value
+    found[EXPECTED] = expected if change < LEVELS else kept[LEVELS - 1, other]
+    found[CHANGE] = change + 1 if now > expected else -change - 1
+    found[VALUE] = now if 0 < change < LEVELS else value
+
+
+@inline
+def _report(found: Any, distance: float, expected: float, change: float, value: float) -> None:
+    found[DISTANCE], found[EXPECTED], found[CHANGE], found[VALUE] = (
+        distance,
+        expected,
+        change,
+        value,
+    )
 
 
 @inline
@@ -187,27 +202,14 @@ def _review(present: Any, kept: Any, size: int, row: int) -> None:
 
 
 @kernel
-def follow(
-    x: Any,
-    start: int,
-    columns: int,
-    surprise: Any,
-    bar: float,
-    first: int,
-    presents: Any,
-    memory: Any,
-    sizes: Any,
-    found: Any,
-) -> float:
-    """For so many columns from `start` of rows numbered from `first`, and then for `surprise`.
+def _follow(held: Any, x: Any, surprise: Any, bar: float, first: int, found: Any) -> float:
+    """For the columns of rows that are numbered from `first`, and then for `surprise`.
 
-    `found[row, column]` gets the distance to the nearest earlier context; what was expected; which
-    part changed, counted from 1 and negative if it fell; and its value. The last three
-    are filled in only past the `bar`. Gives the greatest distance.
+    `found[row, column]` gets the distance to the nearest earlier context, and past the `bar` what
+    changed. Gives the greatest distance.
     """
-    work, greatest = np.empty((4, KEPT)), 0.0
-    for place in range(KEPT):
-        work[2, place] = place + 1
+    presents, memory, sizes, start, columns, work = held.items
+    greatest = 0.0
     for column in range(len(sizes)):
         present, kept = presents[column], memory[column]
         for at in range(len(x)):
@@ -222,23 +224,30 @@ def follow(
             heard = row >= present[RUNS, MUTED]
             if absurd >= 0:
                 absurd *= heard
-                into[0], into[1], into[2], into[3] = absurd, level, np.sign(value - level), value
+                _report(into, absurd, level, np.sign(value - level), value)
                 greatest = max(greatest, absurd)
                 continue
             _advance(present, value, row)
             nearest, excuse = _compare(present, kept, size, row, work)
-            into[0] = np.sqrt(-work[0, excuse]) if excuse >= 0 else 0.0
-            if into[0] > bar:
+            into[DISTANCE] = np.sqrt(-work[0, excuse]) if excuse >= 0 else 0.0
+            if into[DISTANCE] > bar:
                 _describe(present, kept, excuse, level, value, into)
             if _sticks(present[RUNS], before, value == before and row > 0):
-                into[0], into[1], into[2], into[3] = 1.0, level, CONTEXT + 1, value
-            into[0] *= heard
-            greatest = max(greatest, into[0])
+                _report(into, 1.0, level, CONTEXT + 1.0, value)
+            into[DISTANCE] *= heard
+            greatest = max(greatest, into[DISTANCE])
             if nearest < 0 or -work[0, nearest] > _NEW**2:
                 nearest = _keep(present, kept, size, row)
                 sizes[column] = min(size + 1, KEPT)
             kept[SEEN, nearest] = row
             if row % _REVIEW == _REVIEW - 1:
                 _review(present, kept, sizes[column], row)
-    hold(work)
     return greatest
+
+
+def follower(presents: Any, memory: Any, sizes: Any, columns: range) -> Any:
+    """`_follow`, bound to the arrays of an `Alarms`. Its own must be contiguous."""
+    work = np.zeros((4, KEPT))
+    work[2] = np.arange(KEPT) + 1
+    items = presents, memory, sizes, columns.start, len(columns), work
+    return bound(_follow, items, work, work[0], 0.0, 0, memory)

@@ -69,13 +69,14 @@ class Interval:
         places = embed(self.record.rows[recent])
         latest = np.empty((lately, places.shape[1]))
         latest[recent % max(lately, 1)] = places
-        # Numba takes plain tuples faster than named ones.
         self._fixed = homes, (*rule, self.patience, self.start, latest), (*self.record,)
+        self._judge: Any = None
 
     def judge(self, given: tuple[Any, ...], times: Any, answers: tuple[Any, ...], at: int) -> float:
-        """Take rows up to the one that makes a refresh due; see `judging.judge`."""
-        self.rows, self._tally, early, lowest = loops("judging").judge(
-            given, times, *self._fixed, self.rows, self._tally, answers, at
+        """Take rows up to the one that makes a refresh due; see `judging._judge`."""
+        judge = self._judge = self._judge or loops("judging").judge_by(*self._fixed)
+        self.rows, self._tally, early, lowest = judge(
+            given, times, self.rows, self._tally, answers, at
         )
         self.due = early or self.rows == self.length
         return lowest

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.cpu.launch import inline, kernel, reordering
+from ..kernels.cpu.binding import bound
+from ..kernels.cpu.launch import brief, inline, kernel, reordering
 from ..kernels.cpu.simd import largest, load, pointer, zeros
 from .states import RUN
 
@@ -63,22 +64,13 @@ def _ago(latest: Any, count: int, place: Any, limit: float) -> int:
 
 
 @kernel
-def judge(
-    given: Any,
-    times: Any,
-    homes: Any,
-    rule: Any,
-    record: Any,
-    count: int,
-    tally: Any,
-    answers: Any,
-    at: int,
-) -> Any:
+def _judge(held: Any, given: Any, times: Any, count: int, tally: Any, answers: Any, at: int) -> Any:
     """Enter rows in `record`, and in `answers` from `at`, until one makes a refresh due.
 
     Gives the new `count` and `tally`; whether a refresh is due early; and the lowest level, which
     is NaN if a row could not be judged.
     """
+    homes, rule, record = held.items
     rows, log_height, places, nearest = given
     time, span, spans = times  # before these rows; that of all rows, or of each
     middle, table, allowed, home, numbers, since = homes
@@ -119,7 +111,16 @@ def judge(
     return count, (unknown, doubt, doubted), due, lowest
 
 
-@kernel
+def judge_by(homes: Any, rule: Any, record: Any) -> Any:
+    """`_judge`, bound to these. Its arrays must be contiguous."""
+    table, numbers, counts = np.zeros((1, 1)), np.zeros(1), np.zeros(1, np.int64)
+    given, answers = (table, numbers, table, counts), (counts, np.zeros(1, bool), numbers)
+    return bound(
+        _judge, (homes, rule, record), given, (0.0, 0.0, numbers), 0, (0, 0.0, 0), answers, 0
+    )
+
+
+@brief
 def largest_size(rows: Any) -> float:
     """Or NaN, if there is one."""
     size = 0.0

@@ -6,13 +6,12 @@ from .grouping import cell_keys, distance_counts, neighbours, partition
 from .lattice import blur, extent, gather, splat
 from .pairs import contract, partners
 from .screened import conditional_mean, nearest, top_terms
-from .single import Reader, RowLoops
+from .single import Reader, row_descender, row_splatter
 
 CROSSES_FLAT_GROUND = False
 
 __all__ = [
     "Reader",
-    "RowLoops",
     "blur",
     "cell_keys",
     "conditional_mean",
@@ -27,6 +26,8 @@ __all__ = [
     "neighbours",
     "partition",
     "partners",
+    "row_descender",
+    "row_splatter",
     "splat",
     "top_terms",
 ]

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..fields import SCALE, Lattice
 from . import stencil
 from .launch import each_row, implements, kernel, share, threads_for
-from .simd import hold, lane, load, maximum, minimum, pointer, store, total, zeros
+from .simd import hold, lane, load, maximum, minimum, on_stack, pointer, store, total, zeros
 from .stencil import BLOCK
 
 _WIDE, _SIXTEEN = (0,) * 32, (0,) * 16
@@ -55,9 +55,9 @@ def _splat(
     data, rows, axes, shape = pointer(values), pointer(x), pointer(frame), values.shape
     table = stencil.polynomials(pointer(tables), shape, 1, -1, -1, width)
     strides = stencil.times(values.strides, pitch)
-    scratch, added = stencil.workspace(len(shape)), 0
+    work, added = on_stack(shape, BLOCK), 0
     for start in range(first, last, BLOCK):
-        count, work = min(BLOCK, last - start), pointer(scratch)
+        count = min(BLOCK, last - start)
         stencil.locate(rows, start, count, axes, shape, len(width), max(margin, 1), work)
         for row in range(count):
             at = work[len(shape) * BLOCK + row]
@@ -65,7 +65,6 @@ def _splat(
                 stencils, scale = stencil.weights(table, work, row), _of_row(weight, start + row)
                 stencil.add(data, int(at) * pitch, strides, stencils, scale, width)
                 added += 1
-    hold(scratch)
     return added
 
 

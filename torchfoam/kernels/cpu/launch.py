@@ -47,6 +47,11 @@ _TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _OPENMP = openmp_parallel()
 
 
+def brief(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """As `kernel`, for a loop that ends sooner than the GIL could be handed over."""
+    return keep(numba.njit(**OPTIONS)(loop))
+
+
 def kernel(loop: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a loop on first use, to run without the GIL."""
     return keep(numba.njit(nogil=True, **OPTIONS)(loop))

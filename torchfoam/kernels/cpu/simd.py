@@ -115,6 +115,18 @@ def hold(_: Any, arrays: Any) -> Any:
 
 
 @intrinsic
+def on_stack(_: Any, lines: Any, count: Any) -> Any:
+    """Room for `count` float64 numbers per item of `lines`, and one line more, until the return."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def generate(_: Any, builder: Any, *__: Any) -> Any:
+        return cgutils.alloca_once(builder, _DOUBLE, (len(lines) + 1) * count.literal_value)
+
+    return types.CPointer(types.float64)(lines, count), generate
+
+
+@intrinsic
 def load(_: Any, data: Any, at: Any, width: Any) -> Any:
     """`len(width)` float32 or float64 numbers from `data[at:]`."""
     kind = Vector(len(width))

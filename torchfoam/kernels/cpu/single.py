@@ -1,58 +1,63 @@
 """Loops bound to one field, for so few rows that calling a loop costs more than running it."""
 
-from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 
-from ...tensors import packer
 from ..fields import Dents, Lattice
+from .binding import bound
 from .dents import _log_sum
 from .descent import Spline, _descend, _evaluate_rows, prepare
 from .lattice import _splat, views
-from .launch import each_row
-
-_COMPILED: dict[Any, Any] = {}
+from .launch import brief, each_row, kernel
 
 
-def _bound(loop: Any, sizes: Any, fixed: tuple[Any, ...], *examples: Any) -> Any:
-    """The loop with its first arguments filled in, and Numba's search by type already done.
+@brief
+def _splat_row(held: Any, row: Any, weight: float) -> bool:
+    values, frame, tables, width, x, bounds, margin = held.items
+    for axis in range(len(row)):
+        if not bounds[axis, 0] <= row[axis] <= bounds[axis, 1]:
+            return False
+        x[0, axis] = row[axis]
+    one = len(x)  # as a literal, it would have `_splat` compiled again
+    return _splat(values, one, frame, tables, width, x, weight, margin, one - 1, one) > 0
 
-    The types of the arguments must depend on `sizes` alone.
-    """
-    if (loop, sizes) not in _COMPILED:
-        _COMPILED[loop, sizes] = loop.compile(tuple(map(numba.typeof, fixed + examples)))
-    return partial(_COMPILED[loop, sizes], *fixed)
+
+def row_splatter(lattice: Lattice, bounds: np.ndarray, margin: int) -> Any:
+    """As `Storage.row_adder`. `bounds` has the least and the greatest value of each axis."""
+    row = (0.0,) * len(bounds)
+    return bound(_splat_row, (*views(lattice), np.array([row]), bounds, margin), row, 1.0)
 
 
-class RowLoops:
-    """`splat` and `descend` for a list of numbers. Valid while the values stay at `address`."""
+@brief
+def _descend_row(held: Any, row: Any, total: float, x: Any, rested: Any) -> bool:
+    values, frame, volume = held.items
+    for axis in range(len(row)):
+        x[0, axis] = row[axis]
+    rested[0] = False
+    _descend(Spline(values, volume / total), frame, x, None, rested, len(x) - 1, len(x))
+    return rested[0]
 
-    def __init__(self, lattice: Lattice) -> None:
-        self.address = lattice.values.data_ptr()
-        self._grid, self._frame, tables, width = views(lattice)
-        self._row, self._rested = np.zeros((1, self._grid.ndim)), np.zeros(1, bool)
-        self._numbers = self._row.reshape(-1).data  # filled faster than an array is
-        self._pack = packer(self._grid.ndim)
-        fixed = self._grid, 1, self._frame, tables, width, self._row
-        self._splat = _bound(_splat, (self._grid.ndim, width), fixed, 1.0, 0, 0, 0)
-        self._descend: Any = None
 
-    def splat(self, row: list[float], weight: float, margin: int) -> int:
-        self._pack(self._numbers, 0, *row)
-        return self._splat(weight, margin, 0, 1)
+def row_descender(lattice: Lattice, volume: float) -> Any:
+    """As `Storage.row_descender`. The lattice's gain is `volume` over the total."""
+    row = (0.0,) * lattice.values.ndim
+    items = *views(lattice)[:2], float(volume)
+    return bound(_descend_row, items, row, 1.0, np.array([row]), np.ones(1, bool))
 
-    def descend(self, row: list[float], gain: float) -> Any:
-        """The `(1, dim)` resting place, or None."""
-        if not self._descend:
-            example = (Spline(self._grid, gain), self._frame, self._row, None, self._rested, 0, 1)
-            self._descend = _bound(_descend, len(row), (), *example)
-        self._pack(self._numbers, 0, *row)
-        self._rested[0] = False
-        field = tuple.__new__(Spline, (self._grid, gain))
-        self._descend(field, self._frame, self._row, None, self._rested, 0, 1)
-        return self._row.copy() if self._rested[0] else None
+
+@kernel
+def _read_dents(held: Any, x: Any, log_height: Any, first: int, last: int) -> None:
+    field, frame = held.items
+    _log_sum(field, frame, x, log_height, x, np.bool_(False), first, last)
+
+
+@kernel
+def _read_lattice(held: Any, x: Any, log_height: Any, first: int, last: int) -> None:
+    field, frame = held.items
+    part = slice(first, last)
+    score = np.empty((last - first, x.shape[1]))
+    _evaluate_rows(field, frame, x[part], log_height[part], score, np.int64(0), last - first)
 
 
 class Reader:
@@ -60,14 +65,10 @@ class Reader:
 
     def __init__(self, field: Lattice | Dents) -> None:
         arrays, frame, self._cost = prepare(field)
-        loop = _log_sum if isinstance(field, Dents) else _evaluate_rows
-        self._rest = [False] if isinstance(field, Dents) else []  # no slopes
-        rows = np.zeros((1, 1))
-        self._loop = _bound(
-            loop, frame.shape[1], (arrays, frame), rows, rows[0], rows, *self._rest, 0, 0
-        )
+        loop = _read_dents if isinstance(field, Dents) else _read_lattice
+        self._loop = bound(loop, (arrays, frame), np.zeros((1, 1)), np.zeros(1), 0, 0)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        log_height, score = np.empty(len(rows)), np.empty(rows.shape)
-        each_row(self._loop, len(rows), self._cost, rows, log_height, score, *self._rest)
+        log_height = np.empty(len(rows))
+        each_row(self._loop, len(rows), self._cost, rows, log_height)
         return log_height
