@@ -24,6 +24,7 @@ JOBS = {
     "anomalies": streams.anomalies,
     "topics": streams.topics,
     "tracker-speed": streams.speed,
+    "costs": streams.costs,
     "long": streams.long_run,
     "singing": listening.singing,
     "hour": listening.an_hour,

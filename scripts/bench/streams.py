@@ -16,6 +16,9 @@ import torch
 
 from torchfoam import GridFoam, PointFoam, Tracker
 from torchfoam.cli import main
+from torchfoam.cli.watch.settings import Settings
+from torchfoam.cli.watch.watcher import Watcher
+from torchfoam.tables.lines import Lines
 
 from . import blobs, features, row, show, timed
 
@@ -175,3 +178,63 @@ def long_run(_: Path) -> None:
                     held,
                     pages // 256,
                 )
+
+
+def costs(_: Path) -> None:
+    """Each job at two sizes. The seconds should grow no faster than the size."""
+    rng = np.random.default_rng(0)
+
+    def lines_of(x: np.ndarray) -> list[str]:
+        names = ",".join(f"sensor{column}" for column in range(x.shape[1]))
+        return [names, *(",".join(f"{value:.4f}" for value in each) for each in x)]
+
+    def feed(lines: list[str], step: int, **settings: Any) -> float:
+        def job() -> None:
+            watcher = Watcher(Settings(**settings))
+            for at in range(0, len(lines), step):
+                watcher.feed(Lines.of(lines[at : at + step], at + 1))
+
+        with redirect_stderr(io.StringIO()):
+            return timed(job, 0)[0]
+
+    def window(size: int) -> float:
+        wave = np.sin(np.arange(20_000)[:, None] / 8) + rng.normal(0, 0.2, (20_000, 1))
+        return feed(lines_of(wave), 1000, window=size)
+
+    def columns(count: int, rows: int = 20_000) -> float:
+        return feed(lines_of(blobs(rows, count, [1, 1, 1], 20, 0)[0]), 1000)
+
+    def warm_up(rows: int) -> float:
+        return feed(lines_of(rng.normal(size=(rows, 3))), 1, warm_up=rows)
+
+    def minima(count: int) -> float:
+        x = rng.uniform(0, 20 * count**0.5, (count, 2))
+        return timed(lambda: Tracker(PointFoam(2, 1.0)).step(x), 0)[0]
+
+    def attractors(count: int) -> float:
+        side = np.arange(round(count**0.5)) * 8.0
+        x = np.stack(np.meshgrid(side, side), -1).reshape(-1, 2)
+        x += rng.normal(0, 0.3, x.shape)
+        return timed(lambda: PointFoam(2, 1.0).learn(x).attractors(), 0)[0]
+
+    def events(rows: int) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "x.csv")).write_text(
+                "\n".join(lines_of(rng.normal(size=(rows, 1))))
+            )
+            with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+                main(["watch", str(path), "--logdir", folder])
+            return sum(each.stat().st_size for each in Path(folder).rglob("events*")) / 2**20
+
+    row("What grows tenfold", "From", "Seconds", "Then", "Ratio")
+    for name, job, size in (
+        ("--window, on 20,000 rows", window, 8),
+        ("Columns, on 20,000 rows", columns, 8),
+        ("Rows, in 80 columns", partial(columns, 80), 10_000),
+        ("A warm-up fed line by line", warm_up, 1000),
+        ("Lone rows, in a tracker", minima, 2000),
+        ("Minima, in `attractors`", attractors, 2000),
+        ("Rows, to a week at 1 Hz: MiB of TensorBoard events", events, 60_480),
+    ):
+        small, large = job(size), job(10 * size)
+        row(name, f"{size:,}", small, large, f"{large / small:.1f}×")

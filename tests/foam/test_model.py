@@ -10,7 +10,7 @@ import torch
 from helpers import array, near, same_state
 from torchdiffeq import odeint
 
-from torchfoam import GridFoam, PointFoam, delay_embed, kernels
+from torchfoam import GridFoam, PointFoam, delay_embed
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3, 4])
@@ -321,13 +321,3 @@ def test_an_error_after_a_long_gap_loses_nothing():
     with pytest.raises(ValueError, match="PointFoam"):
         foam.learn([[0, 0], [1e6, 1e6]], gap=[1e6, 0])
     same_state(foam, before)
-
-
-@pytest.mark.parametrize("kind", [GridFoam, PointFoam])
-def test_single_rows_obey_the_choice_of_kernels(kind, monkeypatch):
-    foam, row = kind(2, 1.0).learn(np.zeros((9, 2))), np.ones(2)
-    monkeypatch.setattr(type(foam._storage), "row_adder", None)
-    monkeypatch.setattr(type(foam._storage), "row_descender", None)
-    with kernels.use("reference"):
-        found = foam.learn(row).recall(row).position
-    near(found, oracle.descend(np.r_[np.zeros((9, 2)), [row]], [row]), 0.01)

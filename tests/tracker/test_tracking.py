@@ -1,7 +1,9 @@
 """Lasting states and calibrated novelty, on both storages."""
 
+import copy
 import io
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -166,3 +168,15 @@ def test_rows_that_a_grid_cannot_reach_stay_novel(rng, recwarn, bounds):
     assert step.novel[far].all()
     assert (step.state[~far] == 0).double().mean() > 0.95
     assert bounds or "PointFoam" in str(recwarn.pop().message)
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_copy_goes_its_own_way(make, rng, copied):
+    x = rng.normal(size=(500, 2)) + 9 * (np.arange(500) > 400)[:, None]
+    tracker = tracking(make, 2)
+    tracker.step(x[:330])
+    twin = copied(tracker)
+    wanted, found = tracker.step(x[330:]), twin.step(x[330:])
+    assert wanted.causes
+    assert (found.events, found.causes) == (wanted.events, wanted.causes)
+    assert found.state.tolist() == wanted.state.tolist()

@@ -325,7 +325,7 @@ class FoamModule(nn.Module):
 
     def _replicate_for_data_parallel(self) -> Self:
         replica = super()._replicate_for_data_parallel()
-        replica.__dict__.update(_lock=threading.RLock(), _published=None)
+        replica.__dict__.update(_lock=threading.RLock(), _published=None, _shortcut=None)
         return replica
 
     def __getstate__(self) -> dict[str, Any]:
