@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import oracle
@@ -31,14 +32,14 @@ def swapped(foam):
     return foam
 
 
-def one_moved(foam):
-    next(foam.buffers()).share_memory_()
+def one_moved(at, foam):
+    list(foam.buffers())[at].share_memory_()
     return foam
 
 
 BETWEEN_ROWS = [
     moved,
-    one_moved,
+    *(partial(one_moved, at) for at in (0, -4, -2, -1)),
     swapped,
     copy.deepcopy,
     lambda foam: pickle.loads(pickle.dumps(foam)),

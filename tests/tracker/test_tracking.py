@@ -170,7 +170,24 @@ def test_rows_that_a_grid_cannot_reach_stay_novel(rng, recwarn, bounds):
     assert bounds or "PointFoam" in str(recwarn.pop().message)
 
 
-@pytest.mark.parametrize("copied", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def pickled(tracker):
+    return pickle.loads(pickle.dumps(tracker))
+
+
+def as_for_another_process(tracker):
+    """Torch moves each tensor that it is handed to shared memory."""
+
+    class Sharing(pickle.Pickler):
+        def reducer_override(self, value):
+            if isinstance(value, torch.Tensor):
+                value.share_memory_()
+            return NotImplemented
+
+    Sharing(data := io.BytesIO()).dump(tracker)
+    return pickle.loads(data.getvalue())
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, pickled, as_for_another_process])
 def test_a_copy_goes_its_own_way(make, rng, copied):
     x = rng.normal(size=(500, 2)) + 9 * (np.arange(500) > 400)[:, None]
     tracker = tracking(make, 2)
@@ -178,5 +195,6 @@ def test_a_copy_goes_its_own_way(make, rng, copied):
     twin = copied(tracker)
     wanted, found = tracker.step(x[330:]), twin.step(x[330:])
     assert wanted.causes
+    assert found.familiarity.tolist() == wanted.familiarity.tolist()
     assert (found.events, found.causes) == (wanted.events, wanted.causes)
     assert found.state.tolist() == wanted.state.tolist()

@@ -45,9 +45,10 @@ class Shortcut:
         self.storage = storage = foam._current()
         self.automatic = foam._bandwidth_source == AUTOMATIC
         self.published = foam._published
-        #: While this holds, the foam needs no rebuilding, and the memory below is still its own.
+        #: While this holds, the foam needs no rebuilding, and its memory has not moved.
         self.mark = *foam._mark, storage.buffer.data_ptr()
-        self.rows, self.stamps = (each.numpy().data for each in foam._witnesses)
+        self.witnesses = foam._witnesses
+        self.addresses = 0, 0  # of those, when `memories` was taken
         self.pack_row, self.pack_stamps = packer(foam.dim), packer(2)
         self.slots = foam._slots
         turnover = foam._clock.turnover(foam.forgetting) if foam._clock.mass else 0.0
@@ -75,12 +76,19 @@ class Shortcut:
         if not add(row, stored := weight * total / remembered):
             return False
         storage.total = total + stored
-        if (slot := slot_at(turnover, self.slots)) != self.slot:  # as `Witnesses.take` does
-            self.slot, at, stamp = slot, (slot - 1) % self.slots, log(weight) + age
-            self.pack_row(self.rows, 8 * len(row) * at, *row)
-            self.pack_stamps(self.stamps, 16 * at, stamp, stamp)
+        if (slot := slot_at(turnover, self.slots)) != self.slot:
+            self.slot = slot
+            self._witness((slot - 1) % self.slots, row, log(weight) + age)
         foam._commit(clock, is_float64, self)
         return True
+
+    def _witness(self, at: int, row: Row, stamp: float) -> None:
+        """As `Witnesses.take` does for a batch of one."""
+        rows, stamps = self.witnesses
+        if (addresses := (rows.data_ptr(), stamps.data_ptr())) != self.addresses:
+            self.addresses, self.memories = addresses, (rows.numpy().data, stamps.numpy().data)
+        self.pack_row(self.memories[0], 8 * len(row) * at, *row)
+        self.pack_stamps(self.memories[1], 16 * at, stamp, stamp)
 
 
 def take(foam: FoamModule, x: Any, dt: float | None) -> Any:

@@ -1,5 +1,6 @@
 """A foam as it stood at one moment, kept small and on the CPU, to judge many rows by."""
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -68,7 +69,9 @@ class Snapshot:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: each for key, each in vars(self).items() if key != "_reader"}
+        """With a copy, as multiprocessing would move the tensors from under the reader."""
+        storage = copy.deepcopy(self._storage)
+        return vars(Snapshot(storage, self.noise))
 
     def embed(self, rows: np.ndarray) -> np.ndarray:
         """As `Space.embed`."""
