@@ -62,6 +62,12 @@ def test_shapes_sizes_and_nesting(rng):
     assert adjusted_rand_score(nested[1] // 2, pairs) == 1
 
 
+def test_a_count_does_not_chain_the_large_groups_together(data):
+    with np.load(data / "battery" / "other_square.npz") as file:
+        x, truth = file["x"], np.atleast_2d(file["y"])[0]
+    assert adjusted_rand_score(truth, FoamClustering(n_clusters=2).fit_predict(x)) > 0.95
+
+
 def test_units_and_offsets_are_ignored(rng):
     x = groups(rng, [[0, 0], [6, 1], [2, 8]], [300, 200, 100])[0]
     labels = FoamClustering().fit_predict(x)

@@ -104,6 +104,8 @@ class Patterns:
         for bar in sorted({self.bars.first, self.bars.first + _COARSER} - {self.bars.further}):
             if len(between) == 1 and self._measure.many:  # its clumps may have hidden a real split
                 labels, between = self._parted(graph, 1, bar)
+        if count:
+            labels, between = merging.at_most(count, labels, between, self._near)
         density = np.exp(graph.smooth_depth) + 1e-300
         depth = np.bincount(labels, density * graph.smooth_depth) / np.bincount(labels, density)
         order = np.argsort(-depth, kind="stable")

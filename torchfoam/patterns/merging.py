@@ -81,6 +81,33 @@ def at_least(count: int, graph: Graph, bar: float) -> tuple[np.ndarray, np.ndarr
     return found
 
 
+def at_most(
+    count: int, labels: np.ndarray, between: np.ndarray, near: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Patterns that have `near` rows in each other merge, until only `count` are left.
+
+    Those go first that have the most such edges for their sizes. By their barriers alone, large
+    patterns would chain into one while small ones were left.
+    """
+    if len(between) <= count:
+        return labels, between
+    ends = np.stack([np.arange(len(near)).repeat(near.shape[1]), near.ravel()])
+    borders = Borders(ends, np.ones((1, near.size))).renamed(labels)
+    sizes, names = np.bincount(labels), np.arange(len(between))
+    for _ in range(len(between) - count):
+        if not borders.pair.size:
+            break
+        one, other = borders.pair[:, (borders.sums[0] / sizes[borders.pair].prod(0)).argmax()]
+        sizes[one] += sizes[other]
+        names[names == other] = one
+        borders = borders.renamed(names)
+    names = np.unique(names, return_inverse=True)[1]
+    lowest = np.full((names.max() + 1,) * 2, np.inf)
+    np.minimum.at(lowest, (names[:, None], names), between)
+    np.fill_diagonal(lowest, np.inf)
+    return names[labels], lowest
+
+
 def unless_sure(
     labels: np.ndarray, between: np.ndarray, touching: np.ndarray, sure: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
