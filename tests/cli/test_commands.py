@@ -56,6 +56,9 @@ def test_music_with_a_memory(run, tmp_path):
     near(soundfile.info(clip).duration, 0.9, 0.05)
     assert "A4 G4 C5  one wrong note" in run("music b.wav --memory m.foam")[0]
     assert "F#5" in run("music b.wav --memory m.foam --learn")[0]
+    assert "there are 6 in a.wav." in run("music a.wav --memory m.foam")[0]
+    heard = json.loads(run("music b.wav --memory m.foam --json")[0])["heard"]
+    assert heard["sources"] == {"b.wav": 1}
 
 
 @pytest.mark.parametrize("option", ["", "--paper"])
@@ -99,6 +102,11 @@ def test_cluster(run, tmp_path, rng):
     assert "overwrite" in run("cluster t.csv --labels ./t.csv", fails=True)[0]
     assert "no column 'z'" in run("cluster t.csv --columns z", fails=True)[0]
     assert "bandwidth" in run("cluster t.csv --bandwidth -1", fails=True)[0]
+
+
+def test_labels_are_not_passed_off_as_a_workbook(run, tmp_path):
+    (tmp_path / "t.csv").write_text("a\n1\n2\n")
+    assert "writes CSV" in run("cluster t.csv --labels out.xlsx", fails=True)[0]
 
 
 def test_cluster_across_midnight(run, rng):

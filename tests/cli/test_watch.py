@@ -254,6 +254,7 @@ def test_a_dead_sensor_blinds_no_other(run, watch, rng):
     assert [each["row"] for each in found] == [*range(800), *range(820, 1500)]
     causes = [each["causes"][0] for each in found if each["alarm"]]
     assert [cause["column"] for cause in causes[-2:]] == ["temp", "vib"]
+    assert causes[-2]["change"] == "missing"
     near(causes[-1]["expected"], 0.3, 0.03)
     assert "20 more could not be read" in run("watch s.csv")[0]
 
@@ -281,3 +282,34 @@ def test_a_header_alone_does_not_pass_for_the_last_input(watch, rng, monkeypatch
     assert [line for each in resumed.unread(iter(batches)) for line in each.text][-300:] == rows[
         400:
     ]
+
+
+@pytest.mark.parametrize(
+    ("other", "error"),
+    [
+        (["time,oil", "2026-01-02 00:00:00,13.5"], "no column 'a'"),
+        (["at,x,y", "2026-01-02 00:00:00,1,2"], "no column 'a'"),
+        (["at,x,b", "2026-01-02 00:00:00,1,2"], "no column 'a'"),
+        (["when;a;b", "2026-01-02 00:00:00;1;2"], "not separated"),
+        (['{"a": 1, "b": 2}'], "not separated"),
+    ],
+)
+def test_another_table_is_refused(watch, rng, other, error):
+    lines = log(rng, 400)
+    watch(lines[:301])
+    assert error in watch(other, fails=True)
+    assert [each["row"] for each in watch(lines)] == list(range(300, 400))
+
+
+@pytest.mark.parametrize("start", [150, 600])
+def test_a_sensor_that_starts_late_raises_alarms(watch, rng, start):
+    oil = np.where(np.arange(1500) < 1300, rng.normal(70, 1, 1500), 400)
+    cells = [f"{value:.1f}" if n >= start else "" for n, value in enumerate(oil)]
+    lines = ["load,oil,note", *map("{:.2f},{},".format, rng.normal(5, 1, 1500), cells)]
+    whole = watch(lines, "")
+    assert f"row {start}: oil has a reading" in watch.said
+    assert [each["row"] for each in whole] == list(range(1500))
+    (alarm,) = (each for each in whole[1000:] if each["alarm"])
+    (cause,) = alarm["causes"]
+    assert (alarm["row"], cause["column"], cause["value"]) == (1300, "oil", 400)
+    assert watch(lines[:1200]) + watch(lines) == whole

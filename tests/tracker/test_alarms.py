@@ -180,3 +180,17 @@ def test_rows_age_by_the_foams_own_clock(rng):
     tracker.foam.learn(rng.normal(size=20_000))
     tracker.step(x := rng.normal(30, size=40))
     assert x[0] in tracker.remembered()[0]
+
+
+def test_a_new_combination_names_the_column_that_is_out_of_place(rng):
+    busy = rng.random(3000) < 0.5
+    x = np.c_[
+        rng.normal(18 + 24 * busy, 0.5),
+        rng.normal(30 + 40 * busy, 1),
+        rng.normal(5.5 + 2 * busy, 0.05),
+    ]
+    x[2000:, 2] -= 2 * busy[2000:] * (ROWS[2000:] % 4 > 0)
+    cause = next(each for each in tracked(x).causes if each.row >= 2000)
+    assert (cause.column, cause.change) == (2, "lower")
+    assert abs(cause.value - 5.5) < 0.2
+    assert abs(cause.expected - 7.5) < 0.2

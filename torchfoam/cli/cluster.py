@@ -16,11 +16,14 @@ from ..tables.files import Table, read_table
 from . import runs, terminal
 
 _SHOWN = 8  # columns, up to which the patterns' positions are printed
+_NOT_CSV = (".xlsx", ".xls", ".ods", ".parquet", ".npy", ".json", ".jsonl", ".gz", ".zip")
 _DRAWN = 10_000  # rows
 
 
 def run(args: Namespace) -> None:
     terminal.spare(args.file, args.labels, "--labels")
+    if args.labels and args.labels.suffix.lower() in _NOT_CSV:
+        raise ValueError(f"--labels writes CSV, so it cannot be {args.labels}; end it in .csv")
     count = None if args.count is None else as_int(args.count, "--count", 1)
     bandwidth, device = terminal.bandwidth(args), terminal.device(args)
     with terminal.working(f"Reading {args.file}"):

@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from collections import Counter
 from functools import partial
 from typing import Any
 
@@ -168,6 +169,13 @@ def _draw(run: runs.Run, found: Findings, in_cents: bool) -> None:
     run.picture("paths", figure)
 
 
+def _sources(found: Findings, heard: Recognition) -> dict[str, int]:
+    """How many of the familiar phrases occur in each learned recording, the most first."""
+    homes = {tuple(phrase.notes): dict.fromkeys(phrase.sources) for phrase in found.phrases}
+    familiar = [tuple(part.notes or ()) for part in heard.phrases if part.familiar]
+    return dict(Counter(name for each in familiar for name in homes.get(each, ())).most_common())
+
+
 def _report_recognition(found: Findings, heard: Recognition, args: Namespace) -> None:
     def rows(parts: list[Heard]) -> list[tuple[str, ...]]:
         return [
@@ -186,10 +194,15 @@ def _report_recognition(found: Findings, heard: Recognition, args: Namespace) ->
     ]
     known = [f"{sum(part.familiar for part in parts)} of {len(parts)}" for parts in heard[:2]]
     summary = f"{known[0]} notes and {known[1]} phrases are familiar."
+    sources = _sources(found, heard)
+    if sources:
+        counts = ", ".join(f"{count} in {name}" for name, count in sources.items())
+        summary += terminal.plain(f" Of those phrases, there are {counts}.")
     text = "\n\n".join([*tables, summary])
     parts = {
         "notes": [each._asdict() for each in heard.notes],
         "phrases": [each._asdict() for each in heard.phrases],
+        "sources": sources,
     }
     terminal.show(json.dumps(_as_json(found) | {"heard": parts}) if args.json else text)
     from .. import board, plot

@@ -94,6 +94,17 @@ def choose(
     return [index for index in range(len(names)) if index not in left_out], remarks
 
 
+def may_fill(names: Sequence[str], values: np.ndarray, filled: np.ndarray) -> list[int]:
+    """The columns that are blank in most of these rows, but may be a sensor's that starts late."""
+    blank = (2 * filled < len(values)) & (2 * np.isfinite(values).sum(0) >= filled)
+    others = _ID, _MAYBE_ID, _LABEL, _MAYBE_LABEL, _TIME
+    return [
+        at
+        for at in np.flatnonzero(blank).tolist()
+        if not any(kind.fullmatch(names[at]) for kind in others)
+    ]
+
+
 def _asked(wanted: str, names: Sequence[str]) -> Iterator[list[int]]:
     """The name of a column of lists stands for all their items."""
     for each in [wanted] if wanted in names else wanted.split(","):

@@ -27,6 +27,7 @@ class Rows(NamedTuple):
     time: np.ndarray | None  #: in seconds
     faults: dict[int, str]  #: by row; these rows hold NaN
     legible: np.ndarray  #: the values, with NaN only for the cells that cannot be read
+    spare: np.ndarray  #: the same for the reader's `spare` columns
 
 
 class Reader:
@@ -42,6 +43,7 @@ class Reader:
         self.start = 0  #: how many lines came before the first row
         self.titled = False
         self.used = list(range(len(names)))
+        self.spare: list[int] = []  #: columns that were too empty to use, but may yet fill
         self.clock: Clock | None = None
         self._order = list(range(len(names)))  # where each column now lies; −1 if it is gone
         self._width = len(names)
@@ -78,6 +80,9 @@ class Reader:
         names = [self.names[at] for at in others]
         used, remarks = columns.choose(names, values[:, others], filled[others], wanted, True)
         self.used = [others[at] for at in used]
+        if wanted is None and self.titled:
+            spare = columns.may_fill(names, values[:, others], filled[others])
+            self.spare = [others[at] for at in spare if at not in used]
         self.clock = None if clock and named is None and clock.columns[0] in self.used else clock
         return remarks
 
@@ -137,16 +142,32 @@ class Reader:
             return True
         if any(cells.is_number(name) and name not in self.names for name in names):
             return False
-        needed = [
-            self.names[at] for at in [*self.used, *(self.clock.columns if self.clock else [])]
-        ]
-        if missing := [name for name in needed if names.count(name) != 1]:
+        if missing := self._missing(names):
             if len(names) < len(self.names) - len(missing) or len(names) < 2:
                 return False
-            raise ValueError(f"its header has no column {missing[0]!r}, which is being watched")
+            raise _absent(missing)
         self._order = [names.index(name) if name in names else -1 for name in self.names]
         self._width = len(names)
         return True
+
+    def _missing(self, names: list[str]) -> list[str]:
+        needed = [*self.used, *(self.clock.columns if self.clock else [])]
+        return [self.names[at] for at in needed if names.count(self.names[at]) != 1]
+
+    def require_same_table(self, head: Sequence[str]) -> None:
+        """Refuse an input that begins with these lines, if it has the header of another table."""
+        try:
+            other = sniff(head)
+        except ValueError:
+            return
+        if not (self.titled and other.titled and len(set(other.names)) > 1):
+            return
+        if other.separator != self.separator:
+            raise ValueError("its cells are not separated as they were when the state was made")
+        missing = [name for name in self._missing(other.names) if name not in other.names]
+        # A line of JSON may leave out a sensor that is down.
+        if len(missing) >= (len(self.used) + bool(self.clock) if self.separator == JSON else 1):
+            raise _absent(missing)
 
     def survey(self, texts: Sequence[Sequence[str]]) -> None:
         """Look at every column for signs of its decimal mark."""
@@ -190,7 +211,11 @@ class Reader:
         legible = table[:, : len(self.used)]
         values = legible.copy()
         values[list(faults)] = math.nan
-        return Rows(line, values, table[:, -1] if self.clock else None, faults, legible)
+        spare = np.full((len(line), len(self.spare)), math.nan)
+        for column, at in enumerate(self.spare):
+            if mark := self.marks.of([self._key(at)])[0]:
+                spare[:, column] = cells.numbers(texts[at], mark)
+        return Rows(line, values, table[:, -1] if self.clock else None, faults, legible, spare)
 
     def unreadable(self, column: int, cell: str) -> str:
         why = "is missing" if cells.is_missing(cell) else f"reads {cell.strip()[:40]!r}"
@@ -204,6 +229,7 @@ class Reader:
             "preamble": self.preamble,
             "titled": self.titled,
             "used": self.used,
+            "spare": self.spare,
             "clock": self.clock and tuple(self.clock),
             "order": list(self._order),
             "width": self._width,
@@ -222,6 +248,11 @@ class Reader:
         reader.preamble, reader.titled, reader.used = (
             packed[key] for key in ("preamble", "titled", "used")
         )
+        reader.spare = packed.get("spare", [])
         reader.clock = packed["clock"] and Clock(*packed["clock"])
         reader._order, reader._width = packed["order"], packed["width"]
         return reader
+
+
+def _absent(names: list[str]) -> ValueError:
+    return ValueError(f"its header has no column {names[0]!r}, which is being watched")

@@ -30,7 +30,7 @@ _MORE_COLUMNS = 0.12  # the part by which it rises per e-fold of columns
 _RECORD, _RECORD_SPAN = 0.12, 150  # the part of a fading record that is added, and its rows
 _QUIET = 46  # rows that end an episode
 _SURPRISES = 8, 3, 0.9, 4, 4  # least ranges, by which one ordinary novel row raises no alarm
-_SHOWN = 3  # columns, of those at least half as far out as the farthest
+SHOWN = 3  #: columns, of those at least half as far out as the farthest
 _CHANGES = [
     *[("lower", "higher")] * LEVELS,
     ("steadier", "more spread out"),
@@ -44,7 +44,7 @@ class Cause(NamedTuple):
     column: int | None  #: None if it was the row as a whole
     #: "lower", "higher", "steadier", "more spread out", "smoother", "jumpier", "stuck" or "novel"
     change: str
-    value: float | None  #: the reading; or, where it is a level that has moved slowly, that level
+    value: float | None  #: the reading; or its moving average, where that has moved further
     expected: float | None  #: its level just before, or in the most similar stretch of the past
 
 
@@ -84,7 +84,7 @@ class Alarms:
         for at in np.flatnonzero(found[..., DISTANCE].max(1) > bar).tolist():
             distance = found[at, :, DISTANCE]
             if self._begins(start + at, distance.max(), bar):
-                order = np.argsort(-distance, kind="stable")[:_SHOWN]
+                order = np.argsort(-distance, kind="stable")[:SHOWN]
                 far = order[distance[order] >= max(distance.max() / 2, bar)].tolist()
                 causes += [self._cause(first + at, c, found[at, c].tolist()) for c in far]
         return causes

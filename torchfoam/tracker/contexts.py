@@ -166,7 +166,8 @@ def _describe(present: Any, kept: Any, other: int, level: float, value: float, f
         now, expected = present[NOW, change], kept[change, other]
     found[EXPECTED] = expected if change < LEVELS else kept[LEVELS - 1, other]
     found[CHANGE] = change + 1 if now > expected else -change - 1
-    found[VALUE] = now if 0 < change < LEVELS else value
+    bears_out = (value - now) * (now - expected) >= 0
+    found[VALUE] = now if 0 < change < LEVELS and not bears_out else value
 
 
 @inline

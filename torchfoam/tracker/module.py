@@ -19,6 +19,7 @@ from ..tensors import Amount, per_row
 from . import format1, proposals
 from .alarms import Alarms, Cause
 from .calibration import Calibration
+from .explaining import explained
 from .interval import Interval, Judged, Rule
 from .loops import loops
 from .states import Event, Homes, States
@@ -161,9 +162,10 @@ class Tracker(nn.Module):
             timing = _some(dt, at, stop), _some(gap, at, stop)
             causes += self._learn(foam, rows[at:stop], lowest, *timing)
             if interval.due:
+                usual = self._states.sample, self._snapshot
                 events += (news := self._refresh())
                 if interval.rows < interval.length and any(each.kind == "born" for each in news):
-                    causes += self._alarms.at_a_birth(self.rows - 1)
+                    causes += explained(self._alarms.at_a_birth(self.rows - 1), interval, *usual)
             at = stop
         for cause in causes:
             alarm[cause.row - self.rows] = True
@@ -204,7 +206,8 @@ class Tracker(nn.Module):
         surprise = _NONE
         if not lowest >= self._calibration.threshold:
             surprise = self._calibration.surprise(interval.record.level[start : interval.rows])
-        return self._alarms.raised(rows, surprise, first)
+        causes = self._alarms.raised(rows, surprise, first)
+        return causes and explained(causes, interval, self._states.sample, self._snapshot)
 
     def _refresh(self) -> list[Event]:
         """Take a new snapshot. If the stream has changed or long run on, review the states too."""

@@ -87,6 +87,8 @@ class Keeper:
         if not reader:  # only a header has come so far
             repeated = lines.text[: len(watcher.early)] == watcher.early
             return lines.part(len(watcher.early) * repeated), True
+        if watcher.tracker:
+            reader.require_same_table(self._head)
         grown, read = mark.begins_as(self._head), mark.lines
         blind = mark.forgotten() if grown and watcher.tracker else 0
         if blind and len(self._head) < len(mark.head):

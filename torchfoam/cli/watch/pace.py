@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+MEMORY = 1000  #: the default half-life, in rows
 _STRIDE = 20.0  # usual steps; a longer leap needs the next row to bear it out
 _TRUSTED = 20.0  # half-lives, up to which a leap at the very end of a file is believed
 _LOST = 1000  # rows behind the clock, after which it is set back to them
@@ -77,3 +78,22 @@ class Pace:
         pace = cls(*packed["options"])
         pace.now, pace.last, pace.leap, pace.behind = packed["state"]
         return pace
+
+
+def pace_of(stamps: np.ndarray, half_life: float | None, period: float) -> Pace:
+    """From the warm-up's stamps, with the half-life that was given, if any."""
+    steps = np.diff(np.unwrap(stamps, period=period) if period else stamps)
+    # Over several rows, so that two clocks which take turns still show the pace of each.
+    strides = (
+        np.convolve(steps, np.ones(min(12, len(steps) or 1)), "valid") if len(steps) else steps
+    )
+    backwards = bool(np.median(strides) < 0) if len(steps) else False
+    steps = -steps if backwards else steps
+    if not (steps > 0).any():
+        if not half_life:
+            raise ValueError("time stands still during the warm-up; give --half-life")
+        return Pace(half_life / MEMORY, half_life, period, backwards)
+    tick = float(np.median(steps[steps > 0]))
+    mean = abs(float(np.median(strides))) / min(12, len(steps))
+    usual = min(tick, mean) if (steps < 0).any() and mean else tick
+    return Pace(usual, half_life or MEMORY * usual * float((steps != 0).mean()), period, backwards)

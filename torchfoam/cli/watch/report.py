@@ -126,6 +126,8 @@ def _alarm(causes: list[dict[str, Any]]) -> str:
     def said(column: str | None, change: str, value: float, expected: float) -> str:
         if column is None:
             return "the rows are unlike those before"
+        if change == "missing":
+            return f"{column} has stopped giving readings"
         if change == "stuck":
             return f"{column} is stuck at {value:.5g}"
         if change in ("lower", "higher"):

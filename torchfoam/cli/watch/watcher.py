@@ -17,12 +17,12 @@ from ...tables.reader import Reader, Rows
 from ...tracker import Cause, Event, Tracker
 from ..terminal import say, working
 from .bookmark import Bookmark, keys_of
+from .latecomers import Latecomers
 from .outages import PATIENCE, Outages
-from .pace import Pace
+from .pace import MEMORY, Pace, pace_of
 from .settings import Settings
 from .totals import Totals
 
-_MEMORY = 1000  # the default half-life, in rows
 _INSTANT = 1e-9  # of 1 / forgetting: how long a stamped row lasts, so that all weigh the same
 _CAPACITY = 4096
 _DOUBTS = 10  # wrong stamps that are each reported, before only every hundredth is
@@ -59,6 +59,7 @@ class Watcher:
         self._pace: Pace | None = None
         self._totals: Totals | None = None
         self._outages: Outages | None = None
+        self._latecomers = Latecomers({})
         self.skipped = 0  #: rows, in this run
         self._draft: Reader | None = None  # from the first `_drafted` of the early lines
         self._drafted = self._doubts = 0
@@ -71,8 +72,8 @@ class Watcher:
             answers.append(self._warm(lines.part(0, wanted)))
             lines = lines.part(wanted)
         if self.reader and lines.text:
-            rows = self._bridged(self.reader.read(lines.text), lines)
-            answers += self._track(rows, self._number(rows, lines), lines, final)
+            rows, remarks = self._bridged(self.reader.read(lines.text))
+            answers += self._track(rows, self._number(rows, lines, remarks), lines, final)
         return answers
 
     # The warm-up
@@ -110,7 +111,7 @@ class Watcher:
         else:  # another reading may find other rows among the lines held
             lines = Lines.joined([Lines.of(self.early[:held], lines.number[0] - held), lines])
             rows = _after(draft.read(self.early), self.rows)
-        numbers = self._number(rows, lines)
+        numbers = self._number(rows, lines, [])
         if self.rows < self.settings.warm_up + self.settings.window - 1:
             return Answers.unknown(numbers, [])
         last = int(numbers[-1]) if len(numbers) else self.rows - 1
@@ -127,13 +128,13 @@ class Watcher:
         if options.bandwidth and len(options.bandwidth) not in (1, len(names)):
             raise ValueError(f"--bandwidth must be one number or {len(names)}, for {listed(names)}")
         half_life, timed = options.memory()
-        span = f"{half_life or _MEMORY:g} rows"
+        span = f"{half_life or MEMORY:g} rows"
         if timed and reader.clock and rows.time is not None:
-            self._pace = _pace_of(rows.time[good], half_life, reader.clock.period)
+            self._pace = pace_of(rows.time[good], half_life, reader.clock.period)
             half_life = self._pace.half_life
             clock = listed([reader.names[at] for at in reader.clock.columns])
             span = f"{times.spoken(half_life)} by {clock}"
-        half_life, dim = half_life or _MEMORY, len(names) * options.window
+        half_life, dim = half_life or MEMORY, len(names) * options.window
         foam = PointFoam(
             dim,
             options.bandwidth and np.resize(options.bandwidth, dim),
@@ -162,21 +163,19 @@ class Watcher:
 
     # After it
 
-    def _bridged(self, rows: Rows, lines: Lines) -> Rows:
+    def _bridged(self, rows: Rows) -> tuple[Rows, list[tuple[int, str]]]:
+        """With dead sensors filled in; and remarks on those, by row."""
         self.mark.add(keys_of(rows))
         self._outages = self._outages or Outages([math.nan] * rows.values.shape[1])
         rows, began = self._outages.bridged(rows)
-        for row, column in began:
-            say(
-                f"line {lines.number[rows.line[row]]}: {self.columns()[column]} has not been "
-                f"readable for {PATIENCE} rows; its last value stands in until it is"
-            )
-        return rows
+        remark = f"has not been readable for {PATIENCE} rows; its last value stands in until it is"
+        return rows, [(row, f"{self.columns()[column]} {remark}") for row, column in began]
 
-    def _number(self, rows: Rows, lines: Lines) -> np.ndarray:
-        """Count the rows. Report the faulty ones, and number the others."""
-        for row, fault in sorted(rows.faults.items()):
-            say(f"line {lines.number[rows.line[row]]}: skipped, as {fault}")
+    def _number(self, rows: Rows, lines: Lines, remarks: list[tuple[int, str]]) -> np.ndarray:
+        """Count the rows. Report the faulty ones among these `remarks`, and number the others."""
+        faults = [(row, f"skipped, as {fault}") for row, fault in rows.faults.items()]
+        for row, remark in sorted(faults + remarks):
+            say(f"line {lines.number[rows.line[row]]}: {remark}")
         numbers = self.rows + np.flatnonzero(np.isfinite(rows.values[:, 0]))
         self.rows += len(rows.line)
         self.skipped += len(rows.line) - len(numbers)
@@ -197,6 +196,12 @@ class Watcher:
         strides = np.ones(len(line))
         if gaps is not None and self._pace:
             strides = np.round(gaps / self._pace.usual)
+        unread, spare = np.isnan(rows.legible[good]), rows.spare[good]
+        for row, column in self._latecomers.beginning(spare) if spare.size else ():
+            say(
+                f"row {numbers[row]}: {self._spare()[column]} has a reading; from here on it can "
+                "raise alarms, but has no part in the states"
+            )
         answers, at = [], 0
         while at < len(values):
             series, turns = self._totals.watched(values[at:], numbers[at:], strides[at:])
@@ -205,11 +210,31 @@ class Watcher:
                 for axis in range(column, self.tracker.foam.dim, values.shape[1]):
                     self.tracker.restart(axis, level, settling)
             part = slice(at, at + len(series))
-            answers.append(
-                self._step(series, None if gaps is None else gaps[part], numbers[part], text[part])
+            found = self._step(
+                series, None if gaps is None else gaps[part], numbers[part], text[part]
             )
+            answers.append(self._with_gaps(found, numbers[part], unread[part], spare[part]))
             at = part.stop
         return answers
+
+    def _with_gaps(
+        self, found: Answers, numbers: np.ndarray, unread: np.ndarray, spare: np.ndarray
+    ) -> Answers:
+        """With the alarms of sensors that began late, and the truth about those that have ended."""
+        late = self._latecomers.raised(spare, numbers, self.sensitivity)
+        if not (found.causes or late):
+            return found
+        axes, causes = self.axes(), []
+        for cause in found.causes:
+            row = unread[numbers.searchsorted(cause.row)]
+            dead = cause.column is not None and row[cause.column % len(row)]
+            causes.append(cause._replace(change="missing") if dead else cause)
+        causes += [each._replace(column=len(axes) + (each.column or 0)) for each in late]
+        return found._replace(causes=causes, axes=axes + self._spare())
+
+    def _spare(self) -> list[str]:
+        assert self.reader
+        return [self.reader.names[at] for at in self.reader.spare]
 
     def _step(
         self, rows: np.ndarray, gaps: np.ndarray | None, numbers: np.ndarray, text: list[str]
@@ -236,9 +261,7 @@ class Watcher:
             for each in step.causes
         ]
         state, novel = step.state.cpu().numpy(), step.novel.cpu().numpy()
-        return Answers(
-            numbers, state, novel, text[first:], events, causes, self.axes() if causes else []
-        )
+        return Answers(numbers, state, novel, text[first:], events, causes, [])
 
     def _doubt(self, line: int) -> None:
         self._doubts += 1
@@ -282,6 +305,7 @@ class Watcher:
             "pace": self._pace and self._pace.pack(),
             "totals": self._totals and self._totals.pack(),
             "outages": self._outages and self._outages.pack(),
+            "latecomers": self._latecomers.pack(),
         }
 
     @classmethod
@@ -298,6 +322,7 @@ class Watcher:
             watcher._pace = packed["pace"] and Pace.unpack(packed["pace"])
             watcher._totals = packed["totals"] and Totals.unpack(packed["totals"])
             watcher._outages = packed["outages"] and Outages(*packed["outages"])
+            watcher._latecomers = Latecomers(packed.get("latecomers", {}))
         elif watcher.tracker:
             watcher._from_format_1(packed["last_time"])
         return watcher
@@ -340,22 +365,5 @@ def _less(cause: Cause, offset: np.ndarray) -> Cause:
 
 def _after(rows: Rows, done: int) -> Rows:
     faults = {row - done: fault for row, fault in rows.faults.items() if row >= done}
-    return Rows(rows.line[done:], rows.values[done:], None, faults, rows.legible[done:])
-
-
-def _pace_of(stamps: np.ndarray, half_life: float | None, period: float) -> Pace:
-    steps = np.diff(np.unwrap(stamps, period=period) if period else stamps)
-    # Over several rows, so that two clocks which take turns still show the pace of each.
-    strides = (
-        np.convolve(steps, np.ones(min(12, len(steps) or 1)), "valid") if len(steps) else steps
-    )
-    backwards = bool(np.median(strides) < 0) if len(steps) else False
-    steps = -steps if backwards else steps
-    if not (steps > 0).any():
-        if not half_life:
-            raise ValueError("time stands still during the warm-up; give --half-life")
-        return Pace(half_life / _MEMORY, half_life, period, backwards)
-    tick = float(np.median(steps[steps > 0]))
-    mean = abs(float(np.median(strides))) / min(12, len(steps))
-    usual = min(tick, mean) if (steps < 0).any() and mean else tick
-    return Pace(usual, half_life or _MEMORY * usual * float((steps != 0).mean()), period, backwards)
+    line, values, legible = rows.line[done:], rows.values[done:], rows.legible[done:]
+    return Rows(line, values, None, faults, legible, rows.spare[done:])
