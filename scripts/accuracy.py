@@ -23,6 +23,7 @@ JOBS = {
     "drift": streams.drift,
     "anomalies": streams.anomalies,
     "topics": streams.topics,
+    "broad-topics": streams.broad_topics,
     "tracker-speed": streams.speed,
     "costs": streams.costs,
     "long": streams.long_run,

@@ -104,7 +104,7 @@ class Space:
             raise ValueError(
                 f"x must be finite and within {FARTHEST:g} bandwidths of 0, but row {int(bad[0])} "
                 f"has {float(row[column]):g} in column {column} ({len(bad)} such in all)"
-                + "; to complete missing cells, see known="
+                + "; to complete missing cells, give recall a known= that is False at each"
                 * bool(row[column].isnan())
             )
 

@@ -126,6 +126,24 @@ def topics(data: Path) -> None:
     row("Rows until the newcomer has one", *noticed)
 
 
+def broad_topics(data: Path) -> None:
+    """Eleven of Stack Overflow's tags, 150 titles each, in five draws."""
+    with np.load(data / "features" / "stackoverflow.npz") as file:
+        x, tag = torch.from_numpy(file["x"]).float(), file["y"]
+    row("Order", "Ids given", "Merges", "States at the end")
+    for order in ("mixed", "one after another"):
+        counts = []
+        for rng in map(np.random.default_rng, range(5)):
+            tags = rng.choice(np.unique(tag), 11, replace=False)
+            rows = np.concatenate([rng.permutation(np.flatnonzero(tag == t))[:150] for t in tags])
+            tracker = Tracker(PointFoam(384, forgetting=1e-3))
+            step = tracker.step(x[rng.permutation(rows) if order == "mixed" else rows])
+            kinds = [event.kind for event in step.events]
+            given = kinds.count("born") + kinds.count("split")
+            counts.append([given, kinds.count("merged"), len(tracker.states)])
+        row(order, *np.mean(counts, 0))
+
+
 def speed(data: Path) -> None:
     from river.anomaly import HalfSpaceTrees
 

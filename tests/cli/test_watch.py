@@ -302,14 +302,22 @@ def test_another_table_is_refused(watch, rng, other, error):
 
 
 @pytest.mark.parametrize("start", [150, 600])
-def test_a_sensor_that_starts_late_raises_alarms(watch, rng, start):
-    oil = np.where(np.arange(1500) < 1300, rng.normal(70, 1, 1500), 400)
-    cells = [f"{value:.1f}" if n >= start else "" for n, value in enumerate(oil)]
-    lines = ["load,oil,note", *map("{:.2f},{},".format, rng.normal(5, 1, 1500), cells)]
+@pytest.mark.parametrize("form", ["csv", "json"])
+def test_a_sensor_that_starts_late_raises_alarms(watch, rng, start, form):
+    load, oil = rng.normal([5, 70], 1, (1600, 2)).round(2).T
+    oil[1300] = 400
+    rows = [
+        {"load": a} | ({"oil": b} if start <= n < 1500 else {})
+        for n, (a, b) in enumerate(zip(load, oil, strict=True))
+    ]
+    lines = list(map(json.dumps, rows))
+    if form == "csv":
+        lines = ["load,oil,note", *(f"{row['load']},{row.get('oil', '')}," for row in rows)]
     whole = watch(lines, "")
     assert f"row {start}: oil has a reading" in watch.said
-    assert [each["row"] for each in whole] == list(range(1500))
-    (alarm,) = (each for each in whole[1000:] if each["alarm"])
-    (cause,) = alarm["causes"]
-    assert (alarm["row"], cause["column"], cause["value"]) == (1300, "oil", 400)
-    assert watch(lines[:1200]) + watch(lines) == whole
+    assert [each["row"] for each in whole] == list(range(1600))
+    spike, death = (each for each in whole[1000:] if each["alarm"])
+    (cause,) = spike["causes"]
+    assert (spike["row"], cause["column"], cause["value"]) == (1300, "oil", 400)
+    assert (death["causes"][0]["column"], death["causes"][0]["change"]) == ("oil", "missing")
+    assert watch(lines[:400]) + watch(lines[:1510]) + watch(lines) == whole

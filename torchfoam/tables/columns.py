@@ -97,12 +97,12 @@ def choose(
 def may_fill(names: Sequence[str], values: np.ndarray, filled: np.ndarray) -> list[int]:
     """The columns that are blank in most of these rows, but may be a sensor's that starts late."""
     blank = (2 * filled < len(values)) & (2 * np.isfinite(values).sum(0) >= filled)
-    others = _ID, _MAYBE_ID, _LABEL, _MAYBE_LABEL, _TIME
-    return [
-        at
-        for at in np.flatnonzero(blank).tolist()
-        if not any(kind.fullmatch(names[at]) for kind in others)
-    ]
+    return [at for at in np.flatnonzero(blank).tolist() if may_be_a_sensor(names[at])]
+
+
+def may_be_a_sensor(name: str) -> bool:
+    """By its name alone, where there are no values to go by."""
+    return not any(kind.fullmatch(name) for kind in (_ID, _MAYBE_ID, _LABEL, _MAYBE_LABEL, _TIME))
 
 
 def _asked(wanted: str, names: Sequence[str]) -> Iterator[list[int]]:

@@ -13,6 +13,7 @@ from .marks import Marks
 from .times import Clock, find_clock
 
 _DIGITS = frozenset("0123456789-")  # with which a line is surely no comment, nor blank
+_MOST_SPARE = 128  # columns
 
 
 class Cells(NamedTuple):
@@ -44,6 +45,7 @@ class Reader:
         self.titled = False
         self.used = list(range(len(names)))
         self.spare: list[int] = []  #: columns that were too empty to use, but may yet fill
+        self.grows = False  #: whether fields of JSON that come later join those
         self.clock: Clock | None = None
         self._order = list(range(len(names)))  # where each column now lies; −1 if it is gone
         self._width = len(names)
@@ -83,6 +85,7 @@ class Reader:
         if wanted is None and self.titled:
             spare = columns.may_fill(names, values[:, others], filled[others])
             self.spare = [others[at] for at in spare if at not in used]
+            self.grows = True
         self.clock = None if clock and named is None and clock.columns[0] in self.used else clock
         return remarks
 
@@ -103,7 +106,9 @@ class Reader:
                     continue
             index.append(at)
             records.append(record)
-        texts = list(zip(*records, strict=True)) or [()] * len(blank)
+        if added := [""] * (len(self.names) - len(blank)):
+            records = [(record + added)[: len(self.names)] for record in records]
+        texts = list(zip(*records, strict=True)) or [()] * len(self.names)
         return Cells(np.array(index, int), texts, faults)
 
     def _in_order(self) -> bool:
@@ -117,6 +122,8 @@ class Reader:
             found = fields(line)
             if found is None:
                 return [], "it is not JSON" * bool(line.strip())
+            if self.grows:
+                self._add_fields(found)
             return [found.get(name, "") for name in self.names], ""
         record = split(line, self.separator)
         if line in self.preamble:
@@ -131,6 +138,14 @@ class Reader:
             return [], f"it has {len(record)} of {self._width} cells"
         record += [""] * (self._width + 1 - len(record))
         return [record[at] if at >= 0 else "" for at in self._order], ""
+
+    def _add_fields(self, found: dict[str, str]) -> None:
+        """A field that first comes later, with a number in it, is a spare column."""
+        for name in sorted(found.keys() - set(self.names)):
+            wanted = len(self.spare) < _MOST_SPARE and columns.may_be_a_sensor(name)
+            if wanted and cells.is_number(found[name]):
+                self.spare = [*self.spare, len(self.names)]
+                self.names = [*self.names, name]
 
     def _take_header(self, record: list[str]) -> bool:
         """If this is a header, find the columns by it from now on."""
@@ -230,6 +245,7 @@ class Reader:
             "titled": self.titled,
             "used": self.used,
             "spare": self.spare,
+            "grows": self.grows,
             "clock": self.clock and tuple(self.clock),
             "order": list(self._order),
             "width": self._width,
@@ -248,7 +264,7 @@ class Reader:
         reader.preamble, reader.titled, reader.used = (
             packed[key] for key in ("preamble", "titled", "used")
         )
-        reader.spare = packed.get("spare", [])
+        reader.spare, reader.grows = packed.get("spare", []), packed.get("grows", False)
         reader.clock = packed["clock"] and Clock(*packed["clock"])
         reader._order, reader._width = packed["order"], packed["width"]
         return reader

@@ -5,8 +5,17 @@ from typing import Any
 import numpy as np
 
 from ...tables.reader import Rows
+from ...tracker import Cause
 
 PATIENCE = 20  #: rows that are skipped for one column, before its last value stands in
+_STANDING_STILL = "stuck", "steadier", "smoother"
+
+
+def owned_up(cause: Cause, stood_in: bool) -> Cause:
+    """A value that stands still only because it stands in is called missing."""
+    return (
+        cause._replace(change="missing") if stood_in and cause.change in _STANDING_STILL else cause
+    )
 
 
 class Outages:

@@ -18,7 +18,7 @@ from ...tracker import Cause, Event, Tracker
 from ..terminal import say, working
 from .bookmark import Bookmark, keys_of
 from .latecomers import Latecomers
-from .outages import PATIENCE, Outages
+from .outages import PATIENCE, Outages, owned_up
 from .pace import MEMORY, Pace, pace_of
 from .settings import Settings
 from .totals import Totals
@@ -227,8 +227,7 @@ class Watcher:
         axes, causes = self.axes(), []
         for cause in found.causes:
             row = unread[numbers.searchsorted(cause.row)]
-            dead = cause.column is not None and row[cause.column % len(row)]
-            causes.append(cause._replace(change="missing") if dead else cause)
+            causes.append(owned_up(cause, row[(cause.column or 0) % len(row)]))
         causes += [each._replace(column=len(axes) + (each.column or 0)) for each in late]
         return found._replace(causes=causes, axes=axes + self._spare())
 
