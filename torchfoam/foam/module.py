@@ -133,12 +133,13 @@ class FoamModule(nn.Module):
     def _commit(self, clock: Clock, float64: bool = False, shortcut: Any = None) -> None:
         """Finish a change, of `float64` rows or not. Only a `shortcut` that made it outlives it."""
         # Through `__dict__`: `nn.Module.__setattr__` would take longer than learning a row.
-        own, storage = self.__dict__, self._storage
+        own = self.__dict__
+        storage = own["_storage"]
         own["_clock"] = clock
         own["_landscape"] = None
         own["_shortcut"] = shortcut
         own["_learned_float64"] = float64 = float64 or own["_learned_float64"]
-        if self._buffers[storage.name] is not storage.buffer:
+        if own["_buffers"][storage.name] is not storage.buffer:
             self._buffers.update(storage.state())
         time, mass, noise, outside = clock
         total, source = storage.total, own["_bandwidth_source"]

@@ -17,7 +17,7 @@ from .._compat import version
 from ..kernels import compiled_by_default
 from ..storage import Row
 from ..tensors import packer
-from .clock import LARGEST_GAIN, epoch, exposure
+from .clock import LARGEST_GAIN, Clock, epoch, exposure
 from .module import AUTOMATIC, FoamModule
 from .witnesses import slot_at
 
@@ -44,9 +44,10 @@ class Shortcut:
     def __init__(self, foam: FoamModule) -> None:
         self.storage = storage = foam._current()
         self.automatic = foam._bandwidth_source == AUTOMATIC
-        self.published = foam._published
-        #: While this holds, the foam needs no rebuilding, and its memory has not moved.
-        self.mark = *foam._mark, storage.buffer.data_ptr()
+        self.shape, self.least = (1, foam.dim), storage.least_weight
+        # While these hold, the foam needs no rebuilding, and its memory has not moved.
+        self.published, self.address = foam._published, storage.buffer.data_ptr()
+        self.version, self.clock_address = foam._mark
         self.witnesses = foam._witnesses
         self.addresses = 0, 0  # of those, when `memories` was taken
         self.pack_row, self.pack_stamps = packer(foam.dim), packer(2)
@@ -56,31 +57,31 @@ class Shortcut:
         self.add: Any = None
         self.descend: Any = None
 
-    def learn(self, foam: FoamModule, row: Row, is_float64: bool, dt: float) -> bool:
-        storage, clock, k = self.storage, foam._clock, foam.forgetting
+    def learn(self, row: Row, dt: float, clock: Clock, k: float) -> Clock | None:
+        """Add the row and give the clock after it; or change nothing."""
+        storage = self.storage
         if not (0 < dt < LARGEST_GAIN and k * dt < _LONGEST_DECAY) or storage.borrowed:
-            return False
+            return None
         decay = exp(-k * dt) if k else 1.0
         weight = exposure(k, dt) if k else dt
-        remembered, total, least = clock[1] * decay, storage.total, storage.least_weight
+        remembered, total, least = clock[1] * decay, storage.total, self.least
         if not total < LARGEST_GAIN * remembered < _LARGEST_TOTAL:
-            return False
+            return None
         if not least * remembered < weight < remembered / least:
-            return False
+            return None
         clock = clock.after((dt, weight, 1.0, 0.0), decay)
         age = k * clock[0]
         turnover = log(clock[1]) + age
         if self.automatic and epoch(turnover) != self.epoch:
-            return False
+            return None
         add = self.add = self.add or storage.row_adder()
         if not add(row, stored := weight * total / remembered):
-            return False
+            return None
         storage.total = total + stored
         if (slot := slot_at(turnover, self.slots)) != self.slot:
             self.slot = slot
             self._witness((slot - 1) % self.slots, row, log(weight) + age)
-        foam._commit(clock, is_float64, self)
-        return True
+        return clock
 
     def _witness(self, at: int, row: Row, stamp: float) -> None:
         """As `Witnesses.take` does for a batch of one."""
@@ -95,26 +96,32 @@ def take(foam: FoamModule, x: Any, dt: float | None) -> Any:
     """Learn `x` over `dt`, or with None give its `Recall`. The result is false if it declined."""
     if not (type(x) in _ARRAYS and compiled_by_default()):
         return None
-    nested, is_float64 = foam._storage.space.single_shapes.get(x.shape), _IS_FLOAT64.get(x.dtype)
-    if nested is None or is_float64 is None or foam._parameters:
+    own = foam.__dict__  # a module's attributes take three times as long
+    nested, is_float64 = own["_storage"].space.single_shapes.get(x.shape), _IS_FLOAT64.get(x.dtype)
+    if nested is None or is_float64 is None or own["_parameters"]:
         return None
     row = tuple(x.tolist()[0] if nested else x.tolist())
-    with foam._lock:
-        cut = foam._shortcut
-        same = cut and (clock := cut.published) is foam._buffers["clock"]
+    with own["_lock"]:
+        cut, clock = own["_shortcut"], own["_buffers"]["clock"]
         if not (
-            same and cut.mark == (version(clock), clock.data_ptr(), cut.storage.buffer.data_ptr())
+            cut
+            and clock is cut.published
+            and version(clock) == cut.version
+            and clock.data_ptr() == cut.clock_address
+            and cut.storage.buffer.data_ptr() == cut.address
         ):
-            cut = foam._shortcut = Shortcut(foam)
+            cut = own["_shortcut"] = Shortcut(foam)
         if dt is not None:
-            return cut.learn(foam, row, is_float64, dt)
+            if after := cut.learn(row, dt, own["_clock"], own["forgetting"]):
+                FoamModule._commit(foam, after, is_float64, cut)
+            return after
         if not (total := cut.storage.total):
             return None
-        position, rested = empty((1, len(row))), empty(1, _BOOL)
+        position, rested = empty(cut.shape), empty(1, _BOOL)
         descend = cut.descend = cut.descend or cut.storage.row_descender()
         if not descend(row, total, position, rested):
             return None
-    if not (foam._dtype is torch.float64 if foam._dtype else is_float64):
+    if not (dtype is torch.float64 if (dtype := own["_dtype"]) else is_float64):
         position = position.astype(np.float32)
     if not nested:
         return Recall(from_numpy(position[0]), from_numpy(rested.reshape(())))
