@@ -301,6 +301,22 @@ def test_another_table_is_refused(watch, rng, other, error):
     assert [each["row"] for each in watch(lines)] == list(range(300, 400))
 
 
+@pytest.mark.parametrize(
+    "first", ["2026-01-01 00:05:00,,NaN", "2026-01-01 00:05:00,ERR,FAIL", "x,x,x"]
+)
+def test_a_faulty_first_row_is_no_other_table(watch, rng, first):
+    lines = log(rng, 400)
+    watch(lines[:301])
+    assert len(watch([first, *lines[302:]])) == 99
+
+
+def test_a_long_preamble_is_no_other_table(watch, rng):
+    head, *rows = log(rng, 700)
+    above = ["channel,gain", *(f"ch{n},0.5" for n in range(40)), "", head]
+    assert len(watch([*above, *rows[:500]])) == 500
+    assert len(watch([*above, *rows[500:]])) == 200
+
+
 @pytest.mark.parametrize("start", [150, 600])
 @pytest.mark.parametrize("form", ["csv", "json"])
 def test_a_sensor_that_starts_late_raises_alarms(watch, rng, start, form):

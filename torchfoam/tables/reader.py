@@ -10,7 +10,7 @@ from . import cells, columns
 from .layout import JSON, SNIFFED, fields, is_remark, sniff, split
 from .lines import MAX_LINE
 from .marks import Marks
-from .times import Clock, find_clock
+from .times import Clock, find_clock, looks_like_time
 
 _DIGITS = frozenset("0123456789-")  # with which a line is surely no comment, nor blank
 _MOST_SPARE = 128  # columns
@@ -171,11 +171,15 @@ class Reader:
 
     def require_same_table(self, head: Sequence[str]) -> None:
         """Refuse an input that begins with these lines, if it has the header of another table."""
+        if not self.titled or any(line in self.preamble for line in head):
+            return
         try:
-            other = sniff(head)
+            other = sniff(head, self.marks.given)
         except ValueError:
             return
-        if not (self.titled and other.titled and len(set(other.names)) > 1):
+        words = set(filter(None, other.names))  # a faulty first row may have passed for a header
+        values = cells.is_number, cells.is_missing, looks_like_time
+        if not other.titled or len(words) < 2 or any(is_(w) for is_ in values for w in words):
             return
         if other.separator != self.separator:
             raise ValueError("its cells are not separated as they were when the state was made")

@@ -172,12 +172,8 @@ def _describe(present: Any, kept: Any, other: int, level: float, value: float, f
 
 @inline
 def _report(found: Any, distance: float, expected: float, change: float, value: float) -> None:
-    found[DISTANCE], found[EXPECTED], found[CHANGE], found[VALUE] = (
-        distance,
-        expected,
-        change,
-        value,
-    )
+    found[DISTANCE], found[EXPECTED] = distance, expected
+    found[CHANGE], found[VALUE] = change, value
 
 
 @inline
