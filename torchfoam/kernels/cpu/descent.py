@@ -14,7 +14,7 @@ from . import dents, screened, stencil
 from .dents import GROUP
 from .lattice import views
 from .launch import each_row, implements, inline, kernel, reordering
-from .simd import hold, pointer
+from .simd import hold, on_stack, pointer
 from .stencil import BLOCK, wrapped
 
 _AT_ONCE = 1024  # particles with shortlists
@@ -51,7 +51,7 @@ def _workspace(field: Any, dim: Any) -> Any:
 @implements(_workspace)
 def _workspace_for(field: Any, dim: Any) -> Any:
     if _is_spline(field):
-        return lambda field, dim: stencil.workspace(dim + 1)
+        return lambda field, dim: None
     if field.instance_class is Listed:
         return lambda field, dim: np.empty((2, max(dim, f.SHORTLIST)))
     return lambda field, dim: dents.workspace(field.runs, dim)
@@ -117,7 +117,8 @@ def _evaluate_on(
     ) -> None:
         values, gain = field
         data, axes, strides, dim = pointer(values), pointer(frame), values.strides, values.ndim
-        places, factors, out = pointer(work), pointer(work[dim + 1]), pointer(score)
+        places, factors = on_stack((*strides, 0), BLOCK), on_stack(strides, 1)
+        out = pointer(score)
         for a in range(dim):
             factors[a] = axes[f.SCALE * dim + a] * axes[f.BANDWIDTH * dim + a]
         stencil.locate(pointer(x), 0, len(x), axes, values.shape, 4, 0, places)
@@ -125,7 +126,7 @@ def _evaluate_on(
             if not active[row]:
                 continue
             value = 0.0
-            if places[dim * BLOCK + row] >= 0:
+            if stencil.corner(places, dim, row) >= 0:
                 value = stencil.spline_and_slope(
                     data, strides, places, row, factors, out, row * dim
                 )

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..fields import SCALE, Lattice
 from . import stencil
 from .launch import each_row, implements, kernel, share, threads_for
-from .simd import hold, lane, load, maximum, minimum, on_stack, pointer, store, total, zeros
+from .simd import lane, load, maximum, minimum, on_stack, pointer, store, total, zeros
 from .stencil import BLOCK
 
 _WIDE, _SIXTEEN = (0,) * 32, (0,) * 16
@@ -55,15 +55,16 @@ def _splat(
     data, rows, axes, shape = pointer(values), pointer(x), pointer(frame), values.shape
     table = stencil.polynomials(pointer(tables), shape, 1, -1, -1, width)
     strides = stencil.times(values.strides, pitch)
-    work, added = on_stack(shape, BLOCK), 0
+    work, added = on_stack((*shape, 0), BLOCK), 0
     for start in range(first, last, BLOCK):
         count = min(BLOCK, last - start)
         stencil.locate(rows, start, count, axes, shape, len(width), max(margin, 1), work)
         for row in range(count):
-            at = work[len(shape) * BLOCK + row]
+            stencil.look_ahead(rows, start + row, len(shape))
+            at = stencil.corner(work, len(shape), row)
             if at >= 0:
                 stencils, scale = stencil.weights(table, work, row), _of_row(weight, start + row)
-                stencil.add(data, int(at) * pitch, strides, stencils, scale, width)
+                stencil.add(data, at * pitch, strides, stencils, scale, width)
                 added += 1
     return added
 
@@ -112,8 +113,7 @@ def _gather(
 ) -> None:
     data, rows, axes = pointer(values), pointer(x), pointer(frame)
     shape, strides, dim = values.shape, values.strides, values.ndim
-    scratch, scales = stencil.workspace(dim), np.empty(dim)
-    work, factors = pointer(scratch), pointer(scales)
+    work, factors = on_stack((*shape, 0), BLOCK), on_stack(shape, 1)
     for a in range(dim):
         factors[a] = gain * axes[SCALE * dim + a]
     for start in range(first, last, BLOCK):
@@ -121,7 +121,8 @@ def _gather(
         stencil.locate(rows, start, count, axes, shape, 4, 0, work)
         for row in range(count):
             at = start + row
-            if not work[dim * BLOCK + row] >= 0:
+            stencil.look_ahead(rows, at, dim)
+            if stencil.corner(work, dim, row) < 0:
                 flat = 0.0
                 for a in range(dim):
                     flat = math.nan if math.isnan(rows[at * dim + a]) else flat
@@ -146,7 +147,6 @@ def _gather(
                     for b in range(a + 1):
                         bend = stencil.spline(data, strides, work, row, a, b) * factors[a]
                         hessian[at, a, b] = hessian[at, b, a] = bend * axes[SCALE * dim + b]
-    hold((scratch, scales))
 
 
 def gather(lattice: Lattice, x: Tensor, orders: tuple[int, ...]) -> list[Tensor]:

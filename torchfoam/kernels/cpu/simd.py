@@ -116,14 +116,35 @@ def hold(_: Any, arrays: Any) -> Any:
 
 @intrinsic
 def on_stack(_: Any, lines: Any, count: Any) -> Any:
-    """Room for `count` float64 numbers per item of `lines`, and one line more, until the return."""
+    """Room for `count` float64 numbers per item of the tuple `lines`, until the return."""
     if not isinstance(count, types.IntegerLiteral):
         return None
 
     def generate(_: Any, builder: Any, *__: Any) -> Any:
-        return cgutils.alloca_once(builder, _DOUBLE, (len(lines) + 1) * count.literal_value)
+        return cgutils.alloca_once(builder, _DOUBLE, len(lines) * count.literal_value)
 
     return types.CPointer(types.float64)(lines, count), generate
+
+
+@intrinsic
+def as_integers(_: Any, data: Any) -> Any:
+    """The same memory, to hold int64 numbers."""
+    address = ir.IntType(64).as_pointer()
+    return types.CPointer(types.int64)(data), lambda _, builder, __, v: builder.bitcast(*v, address)
+
+
+@intrinsic
+def prefetch(_: Any, data: Any, at: Any) -> Any:
+    """Start to bring `data[at]` into the cache. It may lie past the end."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        address = builder.bitcast(builder.gep(values[0], [values[1]]), cgutils.voidptr_t)
+        builder.call(hint, [address, _INT(0), _INT(3), _INT(1)])  # to read, to keep, as data
+        return context.get_dummy_value()
+
+    return types.none(data, types.intp), generate
 
 
 @intrinsic

@@ -11,7 +11,7 @@ import numpy as np
 from ..fields import LOW, ORIGIN, PERIOD, SCALE
 from ..spline import DERIVATIVES
 from .launch import implements, inline
-from .simd import lane, load, pointer, store, total
+from .simd import as_integers, lane, load, pointer, prefetch, store, total
 
 #: Rows are located this many at a time, in loops that vectorise.
 BLOCK = 128
@@ -26,31 +26,38 @@ def wrapped(x: float, low: float, period: float) -> float:
 
 
 @inline
-def workspace(dim: int) -> Any:
-    """For `locate`: a row of fractions for each axis, then a row of indices."""
-    return np.empty((dim + 1, BLOCK))
-
-
-@inline
 def locate(
     x: Any, start: int, count: int, frame: Any, shape: Any, width: int, margin: int, work: Any
 ) -> None:
-    """Find each stencil's first flat index, which is negative if it does not fit, and fractions.
+    """Place the stencils of a block. `work` has a line of fractions for each axis, and one more.
 
     A `margin` of 0 means reading, which wraps. What is learned arrives with its images.
     """
     dim = len(shape)
-    for axis in range(dim):
-        scale, origin = frame[SCALE * dim + axis], frame[ORIGIN * dim + axis] + (width // 2 - 1)
-        low, period = frame[LOW * dim + axis], 0.0 if margin else frame[PERIOD * dim + axis]
-        size, least, most = float(shape[axis]), float(margin), shape[axis] - margin - width + 1.0
-        for row in range(count):
+    for row in range(count):
+        index, fits = 0.0, True
+        for axis in range(dim):
+            scale, origin = frame[SCALE * dim + axis], frame[ORIGIN * dim + axis] + (width // 2 - 1)
+            low, period = frame[LOW * dim + axis], 0.0 if margin else frame[PERIOD * dim + axis]
             u = wrapped(np.float64(x[(start + row) * dim + axis]), low, period) * scale - origin
             first = np.floor(u)
-            before = work[dim * BLOCK + row] if axis else 0.0
-            fits = (u >= least) & (u < most)
             work[axis * BLOCK + row] = u - first
-            work[dim * BLOCK + row] = before * size + first if fits else -np.inf
+            index = index * shape[axis] + first
+            fits &= (u >= margin) & (u < shape[axis] - margin - width + 1.0)
+        # By way of int32, which holds any grid's size, as AVX2 cannot convert to int64.
+        as_integers(work)[dim * BLOCK + row] = np.int32(index if fits else -1.0)
+
+
+@inline
+def corner(work: Any, dim: int, row: int) -> int:
+    """The flat index at which a located stencil starts; −1 if it does not fit."""
+    return as_integers(work)[dim * BLOCK + row]
+
+
+@inline
+def look_ahead(x: Any, row: int, dim: int) -> None:
+    """Fetch a later block while this one is worked on, or `locate` would wait for the memory."""
+    prefetch(x, (row + 2 * BLOCK) * dim)
 
 
 def polynomials(*arguments: Any) -> Any:
@@ -128,7 +135,7 @@ def _contract_from(data: Any, at: Any, strides: Any, stencils: Any) -> Any:
 def spline(data: Any, strides: Any, work: Any, row: int, a: int, b: int) -> float:
     """The spline at a row that fits, differentiated along axes `a` and `b`; −1 means none."""
     stencils = weights(polynomials(pointer(_DERIVATIVES), strides, 0, a, b, FOUR), work, row)
-    at = int(work[len(strides) * BLOCK + row])
+    at = corner(work, len(strides), row)
     return total(_contract(data, at, strides, stencils) * stencils[-1])
 
 
@@ -184,7 +191,7 @@ def spline_and_slope(
     dim, tables = len(strides), pointer(_DERIVATIVES)
     stencils = weights(polynomials(tables, strides, 0, -1, -1, FOUR), work, row)
     derived = weights(polynomials(pointer(_FIRST), strides, 0, -1, -1, FOUR), work, row)
-    sums = _slopes(data, int(work[dim * BLOCK + row]), strides, stencils, derived)
+    sums = _slopes(data, corner(work, dim, row), strides, stencils, derived)
     for axis in range(dim - 1):
         out[at + axis] = factors[axis] * total(sums[axis + 1] * stencils[-1])
     out[at + dim - 1] = factors[dim - 1] * total(sums[0] * derived[-1])
