@@ -337,3 +337,34 @@ def test_a_sensor_that_starts_late_raises_alarms(watch, rng, start, form):
     assert (spike["row"], cause["column"], cause["value"]) == (1300, "oil", 400)
     assert (death["causes"][0]["column"], death["causes"][0]["change"]) == ("oil", "missing")
     assert watch(lines[:400]) + watch(lines[:1510]) + watch(lines) == whole
+
+
+@pytest.mark.parametrize("stamped", [True, False])
+@pytest.mark.parametrize("gaps", ["scattered", "slow", "in turns"])
+def test_gaps_that_are_a_habit_lose_no_more_rows(watch, rng, gaps, stamped):
+    table, row = pd.DataFrame(rng.normal(20, 1, (1500, 4)).round(3)), np.arange(1500)[:, None]
+    blank = {
+        "scattered": (rng.random((1500, 4)) < 0.2) & (row % 4 != np.arange(4)),
+        "slow": (row % 3 == 1) & (np.arange(4) == 2),
+        "in turns": row % 4 != np.arange(4),
+    }[gaps]
+    table.loc[1200, 0] = 60
+    table = table.mask(blank).add_prefix("s")
+    if stamped:
+        table.insert(0, "when", pd.date_range("2026-01-01", periods=1500, freq="s"))
+    head, *lines = table.to_csv(index=False).splitlines()
+    whole = watch([head, *lines], "")
+    skipped = np.flatnonzero(blank.any(1))[:20]
+    assert [each["row"] for each in whole] == sorted(set(range(1500)) - set(skipped))
+    assert (watch.said.count("skipped"), watch.said.count("last values now fill")) == (20, 1)
+    spike = whole[1200 - 20]["causes"][0]
+    assert (spike["column"], spike["value"]) == ("s0", 60)
+    pieces = lines[:100], lines[:700], lines[500:]
+    assert [each for piece in pieces for each in watch([head, *piece])] == whole
+
+
+def test_rare_gaps_are_faults(watch, rng):
+    head, *lines = log(rng)
+    lines[50::25] = [line.rsplit(",", 1)[0] + "," for line in lines[50::25]]
+    found = [each["row"] for each in watch([head, *lines])]
+    assert found == sorted(set(range(1200)) - set(range(50, 1200, 25)))

@@ -49,7 +49,8 @@ class Shortcut:
         self.published, self.address = foam._published, storage.buffer.data_ptr()
         self.version, self.clock_address = foam._mark
         self.witnesses = foam._witnesses
-        self.addresses = 0, 0  # of those, when `memories` was taken
+        self.memories: Any = None  # of those, to write to
+        self.addresses = 0, 0  # theirs, when `memories` was taken
         self.pack_row, self.pack_stamps = packer(foam.dim), packer(2)
         self.slots = foam._slots
         turnover = foam._clock.turnover(foam.forgetting) if foam._clock.mass else 0.0

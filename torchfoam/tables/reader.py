@@ -30,6 +30,17 @@ class Rows(NamedTuple):
     legible: np.ndarray  #: the values, with NaN only for the cells that cannot be read
     spare: np.ndarray  #: the same for the reader's `spare` columns
 
+    @property
+    def good(self) -> np.ndarray:
+        """Which rows have all their values."""
+        return np.isfinite(self.values[:, 0])
+
+    @property
+    def telling(self) -> np.ndarray:
+        """Which rows have their time, if there is a clock, and at least one value."""
+        some = np.isfinite(self.legible).any(1) | np.isfinite(self.spare).any(1)
+        return some if self.time is None else some & np.isfinite(self.time)
+
 
 class Reader:
     """What a table's lines mean. Columns go by name, so a later header may reorder them."""
@@ -38,9 +49,7 @@ class Reader:
         self.separator = separator
         self.names = names
         self.marks = Marks("." if separator == JSON else decimal, separator)
-        self.preamble: list[
-            str
-        ] = []  #: titles and units, which are passed over wherever they recur
+        self.preamble: list[str] = []  #: titles and units; passed over wherever they recur
         self.start = 0  #: how many lines came before the first row
         self.titled = False
         self.used = list(range(len(names)))
@@ -141,7 +150,7 @@ class Reader:
 
     def _add_fields(self, found: dict[str, str]) -> None:
         """A field that first comes later, with a number in it, is a spare column."""
-        for name in sorted(found.keys() - set(self.names)):
+        for name in sorted(found.keys() - self.names):
             wanted = len(self.spare) < _MOST_SPARE and columns.may_be_a_sensor(name)
             if wanted and cells.is_number(found[name]):
                 self.spare = [*self.spare, len(self.names)]
@@ -268,7 +277,7 @@ class Reader:
         reader.preamble, reader.titled, reader.used = (
             packed[key] for key in ("preamble", "titled", "used")
         )
-        reader.spare, reader.grows = packed.get("spare", []), packed.get("grows", False)
+        reader.spare, reader.grows = packed["spare"], packed["grows"]
         reader.clock = packed["clock"] and Clock(*packed["clock"])
         reader._order, reader._width = packed["order"], packed["width"]
         return reader

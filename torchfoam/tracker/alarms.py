@@ -131,9 +131,6 @@ class Alarms:
 
     def load(self, packed: Mapping[str, Any]) -> None:
         arrays = [packed[key].cpu().numpy().copy() for key in ("present", "memory", "sizes")]
-        if arrays[0].shape[1] == ABSURD:  # saved with one record for all values
-            arrays[0] = np.pad(arrays[0], [(0, 0), (0, 1), (0, 0)])
-            arrays[0][:, RUNS, LONGEST_REST] = arrays[0][:, RUNS, LONGEST]
         shapes = [each.shape for each in (self._present, self._memory, self._sizes)]
         if [each.shape for each in arrays] != shapes or not 0 <= arrays[2].max() <= KEPT:
             raise ValueError("its alarms were kept for other columns")

@@ -54,7 +54,9 @@ class Rule(NamedTuple):
 class Interval:
     """It ends early when rows without a state gather, or many doubtful ones come together."""
 
-    def __init__(self, dim: int, start: int = 0, length: int = 0, patience: float = PATIENCE):
+    def __init__(
+        self, dim: int, start: int = 0, length: int = 0, patience: float = PATIENCE
+    ) -> None:
         self.start = start  #: the number of its first row
         self.length = length
         self.patience = float(patience)

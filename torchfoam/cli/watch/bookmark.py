@@ -18,10 +18,9 @@ _LONGEST_RUN = 64  # rows that are compared to find an overlap in the middle
 
 
 def keys_of(rows: Rows) -> np.ndarray:
-    """Faulty rows have none."""
-    good = np.isfinite(rows.values[:, 0])
-    table = rows.values[good] if rows.time is None else rows.time[good, None]
-    return _mixed((table + 0.0).view(np.int64))
+    """Of the `telling` rows."""
+    table = (rows.legible if rows.time is None else rows.time[:, None])[rows.telling]
+    return _mixed(np.where(np.isnan(table), math.inf, table + 0.0).view(np.int64))
 
 
 def _mixed(table: np.ndarray) -> np.ndarray:

@@ -100,7 +100,7 @@ class Keeper:
         reader.cells(lines.text[: min(skipped, HEAD)])  # for its header
         lines = lines.part(skipped)
         rows = copy.deepcopy(reader).read(lines.text)
-        good = rows.line[np.isfinite(rows.values[:, 0])]
+        good = rows.line[rows.telling]
         count, reached = mark.overlap(keys_of(rows), grown)
         if not (reached and len(rows.line)):
             reader.cells(lines.text[:HEAD])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...tracker import Alarms, Cause
-from .outages import owned_up
+from .outages import carried, owned_up
 
 _NO_SURPRISE = np.zeros(0)
 
@@ -31,11 +31,11 @@ class Latecomers:
         """By rows with these `numbers`."""
         causes = []
         for column, alarms in sorted(self._alarms.items()):
-            series = np.append(self._last.get(column, np.nan), values[:, column])
-            held = series[np.maximum.accumulate(np.arange(len(series)) * np.isfinite(series))][1:]
-            self._last[column], first = float(held[-1]), int(np.isnan(held).sum())
+            series = np.append(self._last.get(column, np.nan), values[:, column])[:, None]
+            held = carried(series, np.isfinite(series))[1:]
+            self._last[column], first = held[-1].item(), int(np.isnan(held).sum())
             alarms.tune(sensitivity)
-            for cause in alarms.raised(held[first:].reshape(-1, 1), _NO_SURPRISE, first):
+            for cause in alarms.raised(held[first:], _NO_SURPRISE, first):
                 told = owned_up(cause, np.isnan(values[cause.row, column]))
                 causes.append(told._replace(row=int(numbers[cause.row]), column=column))
         return causes

@@ -1,4 +1,4 @@
-"""A sensor that has gone dead must not blind the others."""
+"""A sensor that is dead, slow or often blank must not blind the others."""
 
 from typing import Any
 
@@ -7,8 +7,15 @@ import numpy as np
 from ...tables.reader import Rows
 from ...tracker import Cause
 
-PATIENCE = 20  #: rows that are skipped for one column, before its last value stands in
+PATIENCE, SPAN = 20, 200  #: so many rows with gaps, among so many, are faults; more are a habit
 _STANDING_STILL = "stuck", "steadier", "smoother"
+
+
+def carried(values: np.ndarray, fresh: np.ndarray) -> np.ndarray:
+    """Each cell that is not `fresh` takes the last above it that is, or else the first row's."""
+    return np.take_along_axis(
+        values, np.maximum.accumulate(np.arange(len(values))[:, None] * fresh), 0
+    )
 
 
 def owned_up(cause: Cause, stood_in: bool) -> Cause:
@@ -19,27 +26,35 @@ def owned_up(cause: Cause, stood_in: bool) -> Cause:
 
 
 class Outages:
-    def __init__(self, last: list[float], runs: list[int] | None = None) -> None:
-        self._last = np.array(last)
-        self._runs = np.array(runs or [0] * len(last))  # rows for which each column has been unread
+    def __init__(self, columns: int) -> None:
+        self._last = np.full(columns, np.nan)
+        self._gaps = np.zeros(SPAN, bool)  # whether each of the latest rows had one
+        self._skipping = True  # whether the last such row was skipped
 
-    def bridged(self, rows: Rows) -> tuple[Rows, list[tuple[int, int]]]:
-        """With dead columns filled in; and the row and column at which each began to be."""
-        unread = np.isnan(rows.legible)
-        if not unread.any():
-            self._last = rows.legible[-1] if len(unread) else self._last
-            self._runs *= not len(unread)
-            return rows, []
-        values, faults, began = rows.values.copy(), dict(rows.faults), []
-        for row in np.flatnonzero(~unread.all(1)).tolist():
-            self._runs = (self._runs + 1) * unread[row]
-            self._last = np.where(unread[row], self._last, rows.legible[row])
-            began += [(row, at) for at in np.flatnonzero(self._runs == PATIENCE + 1).tolist()]
-            stamped = rows.time is None or np.isfinite(rows.time[row])
-            if stamped and (self._runs[unread[row]] > PATIENCE).all():
-                values[row] = self._last
-                faults.pop(row, None)
-        return rows._replace(values=values, faults=faults), began
+    def bridged(self, rows: Rows) -> tuple[Rows, list[int]]:
+        """With last values in the gaps, where those are a habit; and the rows where that began."""
+        which = np.flatnonzero(rows.telling)
+        readings = np.vstack([self._last, rows.legible[which]])
+        fresh = ~np.isnan(readings)
+        held = readings if fresh.all() else carried(readings, fresh)
+        gaps = np.append(self._gaps, ~fresh[1:].all(1))
+        count = gaps.cumsum()
+        habit = (count[SPAN:] - count[:-SPAN] > PATIENCE) & ~np.isnan(held[1:]).any(1)
+        at = np.flatnonzero(gaps[SPAN:])
+        skipped = np.append(self._skipping, ~habit[at])
+        self._last, self._gaps, self._skipping = held[-1].copy(), gaps[-SPAN:], bool(skipped[-1])
+        began, filled = which[at[skipped[:-1] & ~skipped[1:]]], at[habit[at]]
+        values = rows.values.copy()
+        values[which[filled]] = held[filled + 1]
+        faults = {row: fault for row, fault in rows.faults.items() if np.isnan(values[row, 0])}
+        return rows._replace(values=values, faults=faults), began.tolist()
 
     def pack(self) -> list[Any]:
-        return [self._last.tolist(), self._runs.tolist()]
+        return [self._last.tolist(), self._gaps.tolist(), self._skipping]
+
+    @classmethod
+    def unpack(cls, packed: list[Any]) -> "Outages":
+        outages = cls(0)
+        last, gaps, outages._skipping = packed
+        outages._last, outages._gaps = np.array(last), np.array(gaps).reshape(SPAN)
+        return outages

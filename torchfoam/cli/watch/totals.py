@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .outages import carried
+
 _RISES = 50  # for each fall, and before the first, in a column that is a total
 _TO_LEARN = 5  # rises, which show what is usual for them
 
@@ -52,8 +54,7 @@ class Totals:
         falls = self.falls + ((steps < 0) & new).cumsum(0)
         total = np.vstack([self.which, rises >= _RISES * np.maximum(falls, 1)])
         steps = np.vstack([self.rise, steps])
-        latest = np.maximum.accumulate(np.arange(len(steps))[:, None] * (steps >= 0))
-        steps = np.take_along_axis(steps, latest, 0)
+        steps = carried(steps, steps >= 0)
         fraction, exponent = np.frexp(steps)  # equal rises must not differ by their rounding
         plain = np.where(total, np.ldexp(fraction.astype(np.float32).astype(float), exponent), raw)
         turned, turns = total[1:] != total[:-1], []
@@ -74,8 +75,8 @@ class Totals:
     @classmethod
     def unpack(cls, packed: list[Any]) -> "Totals":
         totals = cls(np.zeros((1, len(packed[0]))))
-        totals.rises, totals.falls, totals.last, totals.rise, totals.number, *offset = map(
+        totals.rises, totals.falls, totals.last, totals.rise, totals.number, totals.offset = map(
             np.array, packed
         )
-        totals.offset, totals._ahead = offset[0] if offset else totals.offset, 0
+        totals._ahead = 0
         return totals

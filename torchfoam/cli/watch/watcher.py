@@ -18,7 +18,7 @@ from ...tracker import Cause, Event, Tracker
 from ..terminal import say, working
 from .bookmark import Bookmark, keys_of
 from .latecomers import Latecomers
-from .outages import PATIENCE, Outages, owned_up
+from .outages import PATIENCE, SPAN, Outages, owned_up
 from .pace import MEMORY, Pace, pace_of
 from .settings import Settings
 from .totals import Totals
@@ -26,6 +26,7 @@ from .totals import Totals
 _INSTANT = 1e-9  # of 1 / forgetting: how long a stamped row lasts, so that all weigh the same
 _CAPACITY = 4096
 _DOUBTS = 10  # wrong stamps that are each reported, before only every hundredth is
+Remarks = list[tuple[int, str]]  #: each with its row
 
 
 class Answers(NamedTuple):
@@ -72,7 +73,9 @@ class Watcher:
             answers.append(self._warm(lines.part(0, wanted)))
             lines = lines.part(wanted)
         if self.reader and lines.text:
-            rows, remarks = self._bridged(self.reader.read(lines.text))
+            rows = self.reader.read(lines.text)
+            self.mark.add(keys_of(rows))
+            rows, remarks = self._bridged(rows)
             answers += self._track(rows, self._number(rows, lines, remarks), lines, final)
         return answers
 
@@ -107,11 +110,12 @@ class Watcher:
         if not (draft := self.draft()):
             return Answers.unknown(np.zeros(0, int), [])
         if draft is before:
-            rows = draft.read(lines.text)
+            rows, remarks = self._bridged(draft.read(lines.text))
         else:  # another reading may find other rows among the lines held
             lines = Lines.joined([Lines.of(self.early[:held], lines.number[0] - held), lines])
-            rows = _after(draft.read(self.early), self.rows)
-        numbers = self._number(rows, lines, [])
+            self._outages = None
+            rows, remarks = _after(*self._bridged(draft.read(self.early)), self.rows)
+        numbers = self._number(rows, lines, remarks)
         if self.rows < self.settings.warm_up + self.settings.window - 1:
             return Answers.unknown(numbers, [])
         last = int(numbers[-1]) if len(numbers) else self.rows - 1
@@ -120,9 +124,9 @@ class Watcher:
     def _begin(self) -> list[Event]:
         options, lines = self.settings, Lines.of(self.early)
         reader, remarks = self._reader(final=True)
-        rows = reader.read(self.early)
-        good = np.isfinite(rows.values[:, 0])
-        names = [reader.names[at] for at in reader.used]
+        self._outages = None
+        rows = self._bridged(reader.read(self.early))[0]
+        good, names = rows.good, [reader.names[at] for at in reader.used]
         if good.sum() < options.window:
             raise ValueError("too few rows of the warm-up could be read")
         if options.bandwidth and len(options.bandwidth) not in (1, len(names)):
@@ -146,7 +150,6 @@ class Watcher:
             foam, options.false_alarm, sensitivity=self.sensitivity, window=options.window
         )
         self.mark.add(keys_of(rows))
-        self._outages = Outages(rows.values[good][-1].tolist())
         self.reader, self.early, self._totals = reader, [], Totals(rows.values[good])
         for remark in remarks:
             say(remark)
@@ -161,30 +164,28 @@ class Watcher:
             self._reader(final=False)
             say(f"The stream ended after {self.rows} rows, within the warm-up; see --warm-up.")
 
-    # After it
+    # In it and after it
 
-    def _bridged(self, rows: Rows) -> tuple[Rows, list[tuple[int, str]]]:
-        """With dead sensors filled in; and remarks on those, by row."""
-        self.mark.add(keys_of(rows))
-        self._outages = self._outages or Outages([math.nan] * rows.values.shape[1])
-        rows, began = self._outages.bridged(rows)
-        remark = f"has not been readable for {PATIENCE} rows; its last value stands in until it is"
-        return rows, [(row, f"{self.columns()[column]} {remark}") for row, column in began]
+    def _bridged(self, rows: Rows) -> tuple[Rows, Remarks]:
+        """With the gaps filled in that are no faults; and remarks on those."""
+        self._outages = self._outages or Outages(rows.values.shape[1])
+        filled, began = self._outages.bridged(rows)
+        why = f"as over {PATIENCE} of the last {SPAN} rows had such gaps, last values now fill them"
+        return filled, [(row, f"{rows.faults[row]}; {why}") for row in began]
 
-    def _number(self, rows: Rows, lines: Lines, remarks: list[tuple[int, str]]) -> np.ndarray:
+    def _number(self, rows: Rows, lines: Lines, remarks: Remarks) -> np.ndarray:
         """Count the rows. Report the faulty ones among these `remarks`, and number the others."""
         faults = [(row, f"skipped, as {fault}") for row, fault in rows.faults.items()]
         for row, remark in sorted(faults + remarks):
             say(f"line {lines.number[rows.line[row]]}: {remark}")
-        numbers = self.rows + np.flatnonzero(np.isfinite(rows.values[:, 0]))
+        numbers = self.rows + np.flatnonzero(rows.good)
         self.rows += len(rows.line)
         self.skipped += len(rows.line) - len(numbers)
         return numbers
 
     def _track(self, rows: Rows, numbers: np.ndarray, lines: Lines, final: bool) -> list[Answers]:
         assert self.tracker
-        good = np.isfinite(rows.values[:, 0])
-        if not good.any():
+        if not (good := rows.good).any():
             return []
         line, gaps = rows.line[good], None
         if self._pace and rows.time is not None:
@@ -320,8 +321,8 @@ class Watcher:
             watcher.sensitivity = packed["sensitivity"]
             watcher._pace = packed["pace"] and Pace.unpack(packed["pace"])
             watcher._totals = packed["totals"] and Totals.unpack(packed["totals"])
-            watcher._outages = packed["outages"] and Outages(*packed["outages"])
-            watcher._latecomers = Latecomers(packed.get("latecomers", {}))
+            watcher._outages = packed["outages"] and Outages.unpack(packed["outages"])
+            watcher._latecomers = Latecomers(packed["latecomers"])
         elif watcher.tracker:
             watcher._from_format_1(packed["last_time"])
         return watcher
@@ -362,7 +363,8 @@ def _less(cause: Cause, offset: np.ndarray) -> Cause:
     return cause._replace(value=cause.value - shift, expected=cause.expected - shift)
 
 
-def _after(rows: Rows, done: int) -> Rows:
+def _after(rows: Rows, remarks: Remarks, done: int) -> tuple[Rows, Remarks]:
     faults = {row - done: fault for row, fault in rows.faults.items() if row >= done}
     line, values, legible = rows.line[done:], rows.values[done:], rows.legible[done:]
-    return Rows(line, values, None, faults, legible, rows.spare[done:])
+    later = [(row - done, remark) for row, remark in remarks if row >= done]
+    return Rows(line, values, None, faults, legible, rows.spare[done:]), later
