@@ -12,6 +12,7 @@ JOBS = {
     "novelty": features.novelty,
     "features": features.speed,
     "codebook": features.codebook,
+    "completion": features.completion,
     "cases": features.cases,
     "sizes": features.sizes,
     "clustering": clustering.sets,

@@ -50,6 +50,8 @@ def novelty(data: Path) -> None:
         "Capacity 512",
         "Its last 512 rows",
         "Over 0.9",
+        "Nearest by cosine",
+        "novelty, normalised",
     )
     for unseen in (0, 3):
         scores = []
@@ -61,6 +63,9 @@ def novelty(data: Path) -> None:
                 found = [foam.novelty(each) for each in queries]
                 nearest = auroc(*(torch.cdist(each, kept).amin(1) for each in queries))
                 cells += [auroc(*found), nearest, float((found[0] > 0.9).float().mean())]
+            learned, *queries = map(torch.nn.functional.normalize, (learned, *queries))
+            cells.append(auroc(*(torch.cdist(each, learned).amin(1) for each in queries)))
+            cells.append(auroc(*map(PointFoam(x.shape[1]).learn(learned).novelty, queries)))
             scores.append(cells)
             row(name, *cells)
         row(f"Mean, with classes {unseen}, {unseen + 4}, … unseen", *np.mean(scores, 0))
@@ -153,6 +158,19 @@ def codebook(data: Path) -> None:
             centres = foam.dents[:, :-2].float(), peer.codebook
             used = [len(torch.cdist(learned, each).argmin(1).unique()) for each in centres]
             row(name, codes, ours / theirs, *used, show(seconds), show(taken))
+
+
+def completion(data: Path) -> None:
+    """The second half of new rows: the RMS error over that of the columns' means."""
+    row("Set", "expect", "Time", "Mean of the five nearest", "Time")
+    for name, x, y in sets(data):
+        learned, new, _ = split(x, y)
+        known = torch.arange(x.shape[1]) < x.shape[1] // 2
+        ours = timed(partial(PointFoam(x.shape[1]).learn(learned).expect, new, known=known))
+        theirs = timed(partial(twins.nearest_mean, learned, new, known))
+        unit = (learned.mean(0) - new)[:, ~known].norm()
+        errors = [float((found - new)[:, ~known].norm() / unit) for _, found in (ours, theirs)]
+        row(name, errors[0], show(ours[0]), errors[1], show(theirs[0]))
 
 
 def cases(data: Path) -> None:

@@ -37,3 +37,8 @@ class Layer(Memory):
         self.keys = torch.cat([self.keys, z])[-self.capacity :]
         self.bias = torch.cat([self.bias, -z.square().sum(1) / 2])[-self.capacity :]
         return found
+
+
+def nearest_mean(rows: Tensor, cues: Tensor, known: Tensor) -> Tensor:
+    """Of the five rows that are nearest in the known columns."""
+    return rows[torch.cdist(cues[:, known], rows[:, known]).topk(5, largest=False).indices].mean(1)

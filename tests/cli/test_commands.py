@@ -109,6 +109,21 @@ def test_labels_are_not_passed_off_as_a_workbook(run, tmp_path):
     assert "writes CSV" in run("cluster t.csv --labels out.xlsx", fails=True)[0]
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_topics_are_told_by_their_text(run, rng, name):
+    topic = rng.integers(2, size=600)
+    frame = pd.DataFrame(rng.normal(size=(600, 12)) + 6 * topic[:, None]).add_prefix("e")
+    frame.insert(0, "note", [f"about {('cats', 'taxes')[t]} {n}" for n, t in enumerate(topic)])
+    frame.to_csv(name, index=False) if name == "t.csv" else frame.to_parquet(name)
+    found = json.loads(run(f"cluster {name} --json")[0])["attractors"]
+    texts = [frame["note"][each["typical_row"]] for each in found]
+    assert [each["typical_text"] for each in found] == texts
+    assert all(text in run(f"cluster {name}")[0] for text in texts)
+    states = run(f"watch {name}")[0].splitlines()[-2:]
+    assert sorted(line.split()[3] for line in states) == ["cats", "taxes"]
+    assert 390 < sum(int(line.split()[1]) for line in states) <= 400
+
+
 def test_cluster_across_midnight(run, rng):
     pd.DataFrame({"hour": rng.normal(0, 1, 500) % 24}).to_csv("t.csv", index=False)
     assert len(json.loads(run("cluster t.csv --periodic hour=0:24 --json")[0])["attractors"]) == 1

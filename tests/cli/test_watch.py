@@ -54,6 +54,7 @@ def test_a_half_written_last_line(watch, rng, stamped, cut):
     lines = log(rng, 600, stamped)
     watch([*lines[:500], lines[500][:-cut]], end="")
     assert [each["row"] for each in watch(lines)] == list(range(499, 600))
+    assert "Line 501 was only half written" in watch.said
     near(dents(), values(lines), 0)
 
 
@@ -69,6 +70,28 @@ def test_overlapping_edited_and_rotated_inputs(watch, rng, stamped, done):
     assert len(watch([head, *rows[1199:1300]])) == 100
     assert len(watch(rows[1300:])) == 100
     near(dents(), values(lines), 0)
+
+
+@pytest.mark.parametrize("done", [603, 640])
+@pytest.mark.parametrize("clock", ["ten rows a second", "set back", "restarted"])
+def test_new_rows_under_old_stamps(watch, rng, clock, done):
+    head, *rows = lines = log(rng)
+    n = np.arange(1200)
+    seconds = {"ten rows a second": n // 10, "set back": n - 60 * (n >= 603), "restarted": n % 603}
+    rows = [rows[at][:19] + row[19:] for at, row in zip(seconds[clock], rows, strict=True)]
+    pieces = rows[:done], rows[done:1000], rows[done:], rows
+    found = [each["row"] for piece in pieces for each in watch([head, *piece])]
+    assert found == list(range(1200))
+    near(dents(), values(lines), 0)
+
+
+def test_an_export_that_rounds_the_same_readings(watch, rng):
+    head, *rows = lines = log(rng, 700)
+    watch(lines[:501])
+    rounded = [
+        f"{row[:19]},{a:.1f},{b:.1f}" for row, (a, b) in zip(rows, values(lines), strict=True)
+    ]
+    assert len(watch([head, *rounded[400:]])) == 200
 
 
 def test_an_overlap_that_cannot_be_told_is_refused(watch, rng):
@@ -368,3 +391,24 @@ def test_rare_gaps_are_faults(watch, rng):
     lines[50::25] = [line.rsplit(",", 1)[0] + "," for line in lines[50::25]]
     found = [each["row"] for each in watch([head, *lines])]
     assert found == sorted(set(range(1200)) - set(range(50, 1200, 25)))
+
+
+@pytest.mark.parametrize("every", [1, 5])
+def test_stuck_and_stopped_sensors_are_told_apart(watch, rng, every):
+    a, b = rng.normal(20, 1, (2, 3000)).round(2)
+    b[1500:2000] = 20
+    lines = ["a,b", *(f"{a[n]},{b[n] if n < 2500 and not n % every else ''}" for n in range(3000))]
+    found = watch(lines, "")
+    causes = [(each["row"], cause) for each in found[1400:] for cause in each.get("causes", [])]
+    told = {cause["change"]: row for row, cause in causes if cause["column"] == "b"}
+    assert 1500 < told["stuck"] < 2000
+    assert told["missing"] == 2500 - every + 2 * every + 21
+    assert watch(lines[:2510]) + watch(lines[:2600]) + watch(lines) == found
+
+
+def test_gaps_are_no_leap_in_a_total(watch, rng):
+    table = pd.DataFrame(rng.normal(1, 0.03, (1500, 3)), columns=["a", "b", "kwh"])
+    table["kwh"] = table["kwh"].cumsum()
+    watch(table.mask(rng.random((1500, 3)) < 0.04).to_csv(index=False).splitlines())
+    assert "last values now fill" in watch.said
+    near(torchfoam.load("s.foam").foam.dents[200:, 2], 1, 0.15)

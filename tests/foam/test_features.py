@@ -103,6 +103,37 @@ def test_merged_dents_have_marginals_too(rng, backend):
         near(foam.expect([0.4, 0], known=[True, False])[1], joint @ y / joint.sum(), 1e-7)
 
 
+def test_new_cues_in_many_columns_blend_their_neighbours(rng, device):
+    x = rng.normal(size=(900, 4)) @ rng.normal(size=(4, 40)) + rng.normal(size=(900, 40))
+    rows, known = x[:800], rng.random((100, 40)) < 0.7
+    foam, cue = PointFoam(40, device=device).learn(rows), np.where(known, x[800:], np.nan)
+    found, width = array(foam.expect(cue, known=known)), array(foam.bandwidth)
+    squared = np.nansum(((cue[:, None] - rows) / width) ** 2, 2)
+    order = squared.argsort(1)
+    for mean, apart, which, some in zip(found, squared, order[:, :16], known, strict=True):
+        wider = width * math.sqrt(apart.min() / 8)
+        wanted = oracle.conditional(rows[which], mean, wider, some)[1]
+        near(mean, wanted, 1e-9 if apart.min() > 8 else 1e-2)
+    means = found, rows[order[:, :5]].mean(1)
+    ours, five_nearest = (np.linalg.norm((each - x[800:])[~known]) for each in means)
+    assert ours < five_nearest
+
+
+def test_cues_that_a_dent_reaches_are_not_blended(rng, device):
+    rows = rng.normal(size=(300, 30))
+    foam = PointFoam(30, device=device).learn(rows)
+    cue = np.r_[rows[:1], rng.normal(size=(3, 30))]
+    known = np.arange(30) < np.array([[20], [0], [2], [28]])
+    found = foam.expect(cue, known=known)
+    for at in range(3):
+        wanted = oracle.conditional(rows, cue[at], array(foam.bandwidth), known[at])[1]
+        near(found[at], wanted, 1e-9)
+    at, mask = torch.tensor(cue, requires_grad=True, device=device), torch.tensor(known)
+    assert torch.autograd.gradcheck(lambda x: foam.expect(x, known=known), at)
+    slope = torch.func.grad(lambda x: foam.expect(x, known=mask).sum())(at.detach())
+    near(slope, torch.autograd.grad(foam.expect(at, known=known).sum(), at)[0], 1e-9)
+
+
 def test_completion_finds_the_likeliest_value_and_not_the_mean(rng, device):
     rows = np.c_[rng.normal(size=900), rng.choice([-4, 0, 4], 900, p=[0.5, 0.1, 0.4])]
     cue = np.c_[np.linspace(-0.3, 0.3, 20), np.full(20, np.nan)]

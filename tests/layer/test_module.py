@@ -5,6 +5,7 @@ import io
 import math
 import pickle
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -59,6 +60,15 @@ def test_checkpointing(make, device, output, reentrant, together):
         assert model[1].foam.mass == 28
         found.append(model[0].weight.grad)
     near(*found, 1e-5 * float(found[0].abs().max()))
+
+
+@pytest.mark.parametrize("run", [lambda f, x: f(x), partial(checkpoint, use_reentrant=False)])
+def test_novelty_as_the_output(make, device, run):
+    model, x = build(make, "novelty"), torch.randn(4, 2, device=device, requires_grad=True)
+    before = model[1].foam.novelty(model[0](x))
+    run(lambda x: model(x) * x[:, 0], x).sum().backward()
+    near(x.grad, torch.stack([before, 0 * before], 1), 0)
+    assert model[1].foam.mass == 24
 
 
 def test_two_forwards_then_one_backward(make, device):

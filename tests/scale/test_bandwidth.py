@@ -163,3 +163,11 @@ def test_a_parameter_that_to_empty_left_unset_is_loaded_over(rng, junk):
     nn.init.constant_(fresh.bandwidth, junk)
     fresh.to("cpu").load_state_dict(saved.state_dict())
     near(fresh.log_density(x), saved.log_density(x), 0)
+
+
+def test_a_foam_that_forgets_has_no_bandwidth_left_over(rng):
+    rows, fresh = 1e-3 * rng.normal(size=(200, 20)), PointFoam(20)
+    foam = PointFoam(20).learn(rows).forget()
+    near(foam.log_density(rows), fresh.log_density(rows), 0)
+    near(foam.learn(rows).bandwidth, fresh.learn(rows).bandwidth, 0)
+    assert PointFoam(1, 3.0).learn([0.0]).forget().bandwidth == 3

@@ -48,6 +48,9 @@ FORMS = {
     "title": text(head="Survey of 2026, second run\n\na,b\n"),
     "padded title": text(head="Survey,\n,\na,b\n"),
     "units": text(head="a,b\nm,kg\n"),
+    "a logger's make above": text(
+        "2026-01-{day:02},x,{a},{b}", '"TOA5","1234","CR1000","Min1"\nwhen,note,a,b\n,,m,kg\n'
+    ),
     "blank rows": text("{a},{b}\n", foot=",\n,\n"),
     "trailing separators": text("{a},{b},", "a,b,\n"),
     "ids, dates and text": text(

@@ -57,7 +57,7 @@ def _result(
     clusters: Clusters, table: Table, found: np.ndarray, count: int | None
 ) -> dict[str, Any]:
     widths, numbers = clusters.bandwidth.tolist(), np.flatnonzero(table.usable)
-    patterns = [
+    patterns: list[dict[str, Any]] = [
         {
             "position": terminal.in_units(clusters.centres[at].tolist(), widths),
             "share": float(clusters.shares[at]),
@@ -69,6 +69,9 @@ def _result(
         }
         for at, portrait in enumerate(portraits(clusters, table.values, found))
     ]
+    for each in patterns:
+        row = each["typical_row"]
+        each["typical_text"] = "" if row is None else table.caption(row)
     result = {
         "rows": len(found),
         "columns": table.names,
@@ -86,11 +89,17 @@ def _listing(result: dict[str, Any], positions: bool) -> tuple[list[str], list[l
         [
             *(number, f"{each['share']:.1%}", each["rows"]),
             *each["position"] * positions,
-            "" if each["typical_row"] is None else each["typical_row"],
+            _example(each, quoting=len(result["columns"]) > _SHOWN),
             ", ".join(f"{side} {name}" for name, side in each["told_by"].items()),
         ]
         for number, each in enumerate(result["attractors"])
     ]
+
+
+def _example(pattern: dict[str, Any], quoting: bool) -> str:
+    """Many numbers tell a person little, so their row's own text is shown."""
+    row, text = pattern["typical_row"], terminal.quoted(pattern["typical_text"]) * quoting
+    return "" if row is None else f"{row}: {text}" if text else str(row)
 
 
 def _describe(result: dict[str, Any], strays: int) -> str:

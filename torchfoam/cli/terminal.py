@@ -42,6 +42,11 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
+def quoted(text: str) -> str:
+    """The start of a row's text."""
+    return text[:80].replace("\t", " ")
+
+
 def in_units(values: Sequence[float], widths: Sequence[float]) -> list[float]:
     """A position, rounded to a thousandth of the bandwidth or finer."""
     pairs = zip(values, widths, strict=True)

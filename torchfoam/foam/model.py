@@ -15,7 +15,7 @@ from .. import archive
 from ..checks import as_int
 from ..draws import evenly
 from ..kernels import backend, eager, refuse_capture, tracing
-from ..kernels.fields import FLOOR
+from ..kernels.fields import FEW_DIMENSIONS, FLOOR
 from ..landscape import Attractors, Landscape
 from ..storage import Batch, Box, Storage
 from ..tensors import per_row
@@ -262,7 +262,8 @@ class Foam(FoamModule):
         """The share of fresh rows from the learned source that would be more familiar than `x`.
 
         It has shape `(...)` and lies in [0, 1], so `novelty(x) > 0.99` flags 1% of ordinary rows.
-        It goes on rising with distance, is 1 on an empty foam, and has no gradient.
+        It goes on rising with distance, is 1 on an empty foam, and has no gradient. Beyond 8
+        columns it ranks rows by their neighbourhood, which tells more than `familiarity` does.
 
         Args:
             learned: The rows have just been learned, with weight 1; judge each as if it had not.
@@ -350,6 +351,9 @@ class Foam(FoamModule):
         With labels or next values as columns, it classifies and forecasts. It is differentiable,
         needs a `PointFoam`, and gives 0 for the unknown cells until something is learned.
 
+        Beyond 16 columns an automatic bandwidth keeps rows apart. If no dent then lies within 2.8
+        bandwidths of the known cells, the nearest 16 are widened until one does, and blended.
+
         Args:
             known: A boolean mask that broadcasts to `x`. The other cells may be NaN.
 
@@ -359,8 +363,13 @@ class Foam(FoamModule):
         [1.0, 15.0]
         """
         cue, mask, shape = self._cue(x, known)
-        mean = self._read(cue, lambda storage, rows: storage.sums().mean(rows, mask), 0.0, self.dim)
+        mean = self._read(cue, partial(self._mean, mask), 0.0, self.dim)
         return torch.where(mask, cue.to(mean.dtype), mean).view(*shape, self.dim)
+
+    def _mean(self, known: Tensor, storage: Any, rows: Tensor) -> Tensor:
+        sums, sharp = storage.sums(), self._bandwidth_source == AUTOMATIC
+        blends = sharp and self.dim > FEW_DIMENSIONS and not storage.space.periodic
+        return sums.blended_mean(rows, known) if blends else sums.mean(rows, known)
 
     def distribution(self) -> Distribution:
         """The density as a `Distribution` over rows, with `log_prob` and `sample`.

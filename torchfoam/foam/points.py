@@ -94,6 +94,14 @@ class PointFoam(Foam):
                 self._commit(self._clock)
         return self
 
+    def forget(self) -> Self:
+        with self._lock:
+            super().forget()
+            if self.automatic:  # the chosen bandwidth was part of the memory
+                self._set_bandwidth(Space.provisional(self.dim, self.periodic, None).widths)
+                self._commit(self._clock)
+        return self
+
     def options(self) -> dict[str, Any]:
         chosen = {"bandwidth": None} if self.automatic else {}
         return super().options() | {"capacity": self.capacity} | chosen

@@ -18,7 +18,7 @@ from ..kernels import eager
 from ..tensors import as_float_tensor
 from . import replay, tools
 
-OUTPUTS = ("recall", "potential", "log_density")
+OUTPUTS = ("recall", "potential", "log_density", "novelty")
 _LATEST = 256  # rows kept for logging
 _MAJORITY = 3  # the fewest rows among which one can stand out
 
@@ -32,9 +32,10 @@ class FoamLayer(nn.Module):
     that would stretch a grid, though they are answered.
 
     Args:
-        output: `"potential"` or `"log_density"`, of shape `(...)`; or `"recall"`, the attractor
-            that each row rolls to, of shape `(..., dim)`. A resting particle has no gradient, so
-            `"recall"` passes gradients straight through, as in a VQ-VAE.
+        output: `"potential"`, `"log_density"` or `"novelty"` (which has no gradient), of shape
+            `(...)`; or `"recall"`, the attractor that each row rolls to, of shape `(..., dim)`. A
+            resting particle has no gradient, so `"recall"` passes them straight through, as in a
+            VQ-VAE.
         sync: Whether to share rows between ranks.
 
     >>> from torchfoam import GridFoam
@@ -89,9 +90,7 @@ class FoamLayer(nn.Module):
     def _read(self, rows: Tensor) -> Tensor:
         if self.output == "recall":
             return _straight_through(rows, self.foam.recall_usable(rows).position)
-        if self.output == "potential":
-            return self.foam.potential(rows)
-        return self.foam.log_density(rows)
+        return getattr(self.foam, self.output)(rows)
 
     @eager
     def _train(self, clean: Tensor, rows: Tensor, present: Tensor | None) -> Tensor:
@@ -140,7 +139,7 @@ class FoamLayer(nn.Module):
 
     def _answer(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         """The output and its gradient, out of sight of checkpointing's hooks."""
-        if self.output == "recall":
+        if self.output in ("recall", "novelty"):
             return self._read(rows), None
         if any(each.requires_grad for each in self.foam.parameters()):
             raise NotImplementedError(
@@ -152,6 +151,8 @@ class FoamLayer(nn.Module):
             return value.detach(), torch.autograd.grad(value.sum(), at)[0]
 
     def _repeat(self, rows: Tensor, answer: replay.Answer) -> Tensor:
+        if self.output == "novelty":
+            return answer.value
         if answer.gradient is None:
             return _straight_through(rows, answer.value)
         return with_value(rows, answer.value, answer.gradient, _no_curvature)

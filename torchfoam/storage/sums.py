@@ -16,6 +16,7 @@ from ..gradients import private_autograd, recomputed, with_gradient, with_value
 from ..kernels import backend, reference, tracing
 from ..kernels.fields import BANDWIDTH, Dents
 from ..space import Space
+from . import blending
 from .base import tracked
 
 Definition = Callable[[Dents, Tensor, Tensor | None, Tensor], Tensor]
@@ -65,6 +66,20 @@ class Sums:
             return reference.dent_mean(self.dents, x.double(), known, self._bandwidth())
         value = backend(x).conditional_mean(self.dents, x.detach(), known)
         return self._as_function(value, reference.dent_mean, x, known)  # type: ignore[arg-type]
+
+    def blended_mean(self, x: Tensor, known: Tensor) -> Tensor:
+        """`mean`, but with wider dents where none reaches the known cells; see `blending`."""
+        if tracing():
+            return blending.mean(self.dents, x.double(), known, self._bandwidth())
+        kernels, dents, rows = backend(x), self.dents, x.detach()
+        near = kernels.top_terms(dents, rows, min(blending.NEIGHBOURS, len(dents.table)), known)[1]
+        step = reference.rows_at_once(4 * near.shape[1] * x.shape[1], x)
+        parts = zip(rows.double().split(step), known.split(step), near.split(step), strict=True)
+        blends = [blending.blend(dents, *part) for part in parts]
+        value, widened = map(torch.cat, zip(*blends, strict=True))
+        if len(reached := (~widened).nonzero()[:, 0]):
+            value[reached] = kernels.conditional_mean(dents, rows[reached], known[reached])
+        return self._as_function(value, blending.mean, x, known)  # type: ignore[arg-type]
 
     def complete(self, x: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """The deepest place that keeps the known cells, and whether its particle came to rest.

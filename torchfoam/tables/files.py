@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ class Table(NamedTuple):
     names: list[str]
     usable: np.ndarray  #: for each row of the file
     remarks: list[str]  #: on every column and row that was left out
+    caption: Callable[[int], str]  #: of a row of the file: its longest cell that is no number
 
 
 class _Read(NamedTuple):
@@ -32,6 +34,7 @@ class _Read(NamedTuple):
     values: np.ndarray  #: of every column, for each row
     filled: np.ndarray
     lines: Lines | None  #: of the rows
+    cells: Callable[[int], list[str]]  #: of a row; at least those that may be text
 
 
 def read_table(path: Path, wanted: str | None, decimal: str | None, encoding: str | None) -> Table:
@@ -62,7 +65,7 @@ def _of(typed: dict[str, np.ndarray], decimal: str | None) -> _Read:
         else:
             values[:, at] = np.where(np.isfinite(column), column, math.nan)
             filled[at] = np.isfinite(column).sum()
-    return _Read(reader, values, filled, None)
+    return _Read(reader, values, filled, None, lambda row: [each[row] for each in texts if each])
 
 
 def _of_text(path: Path, decimal: str | None, encoding: str | None, remarks: list[str]) -> _Read:
@@ -95,7 +98,11 @@ def _of_text(path: Path, decimal: str | None, encoding: str | None, remarks: lis
     for row in range(max(1, len(kept) - _CLOSING), len(kept)):
         if _is_summary(lines.text[row], reader):
             values[row] = math.nan
-    return _Read(reader, values, filled, lines)
+
+    def cells_of(row: int) -> list[str]:
+        return [cell for column in reader.cells([lines.text[row]]).columns for cell in column]
+
+    return _Read(reader, values, filled, lines, cells_of)
 
 
 def _is_summary(line: str, reader: Reader) -> bool:
@@ -119,7 +126,12 @@ def _chosen(read: _Read, wanted: str | None, remarks: list[str]) -> Table:
         left_out.append(f"skipped row {row} ({line}rows count from 0): {why}")
     if len(skipped) > _LISTED:
         left_out.append(f"skipped {len(skipped) - _LISTED:,} more rows")
-    return Table(np.ascontiguousarray(values[usable]), names, usable, remarks + left_out)
+
+    def caption(row: int) -> str:
+        words = (cell.strip() for cell in read.cells(row) if not cells.is_number(cell))
+        return max(words, key=len, default="")
+
+    return Table(np.ascontiguousarray(values[usable]), names, usable, remarks + left_out, caption)
 
 
 def _why(read: _Read, row: int, column: int) -> str:

@@ -176,13 +176,20 @@ def _header(records: list[list[str]], typical: list[str]) -> tuple[list[str] | N
         if best and units:
             start += start == at
         elif len(record) >= width and not any(record[width:]) and count >= most:
-            prose = best and any(cell.count(" ") > 1 or cell.endswith(":") for cell in best)
             gap = not any(records[at - 1]) or (width == 1 and best and " " in best[0])
             if not best or (
-                (count > most or prose or gap) and record[0].lower() not in MISSING - {""}
+                (count > most or _is_title(best, record) or gap)
+                and record[0].lower() not in MISSING - {""}
             ):
                 best, most, start = record[:width], count, at + 1
     return best, start
+
+
+def _is_title(record: list[str], below: list[str]) -> bool:
+    """Whether a line reads as prose; or has a few numbers, as a logger's make does, over names."""
+    words = {cell for cell in below if cell.lower() not in MISSING and not is_number(cell)}
+    serials = 0 < sum(map(is_number, record)) < len(record) / 2 and len(words) == len(below)
+    return serials or any(cell.count(" ") > 1 or cell.endswith(":") for cell in record)
 
 
 def _is_one_column(rows: list[list[str]], decimal: str | None, titled: bool) -> bool:

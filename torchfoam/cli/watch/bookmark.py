@@ -1,6 +1,8 @@
 """Which rows `watch` has learned, so that none is learned twice when it resumes.
 
-Each row has a key: its time, or else its values. A new input is laid against the latest keys.
+Each row has a key, of its time and its values. A new input is laid against the latest keys. Times
+alone would lose the rows of a clock that repeats itself, and serve only for the same readings
+exported again, which may have been edited or rounded.
 """
 
 import math
@@ -15,12 +17,29 @@ KEPT = 1 << 17  #: keys
 HEAD = 30  #: lines by which an input is known again, however long it has grown
 _SURE = 9.0  # the log odds against rows agreeing by chance
 _LONGEST_RUN = 64  # rows that are compared to find an overlap in the middle
+_WHOLE, _TIME, _SUM = range(3)  # the parts of a key; the last holds the bits of a float64
+_CLOSE, _AGREEING = 0.25, 6  # of the noise; and the fewest rows that close, in the same readings
 
 
 def keys_of(rows: Rows) -> np.ndarray:
     """Of the `telling` rows."""
-    table = (rows.legible if rows.time is None else rows.time[:, None])[rows.telling]
-    return _mixed(np.where(np.isnan(table), math.inf, table + 0.0).view(np.int64))
+    values = rows.legible[rows.telling]
+    time = values[:, :0] if rows.time is None else rows.time[rows.telling, None]
+    table = np.nan_to_num(np.hstack([time, values]) + 0.0, nan=math.inf).view(np.int64)
+    whole, level = _mixed(table), np.nansum(values, 1).view(np.int64)
+    return np.stack([whole, table[:, 0] if time.size else whole, level], 1)
+
+
+def _same_readings(known: np.ndarray, keys: np.ndarray) -> bool:
+    """Whether most of the times that they share have all but the same values in both."""
+    _, ours, theirs = np.intersect1d(known[:, _TIME], keys[:, _TIME], return_indices=True)
+    if len(ours) < _AGREEING:
+        return False
+    sums = known[:, _SUM].view(np.float64)
+    steps = np.diff(sums[ours.min() : ours.max() + 1])
+    noise = np.median(abs(steps - np.median(steps)))
+    close = abs(sums[ours] - keys[theirs, _SUM].view(np.float64)) <= _CLOSE * noise
+    return close.sum() >= max(_AGREEING, len(close) / 2)
 
 
 def _mixed(table: np.ndarray) -> np.ndarray:
@@ -31,7 +50,7 @@ def _mixed(table: np.ndarray) -> np.ndarray:
 
 class Bookmark:
     def __init__(self) -> None:
-        self._keys = [np.zeros(0, np.int64)]
+        self._keys = [np.zeros((0, 3), np.int64)]
         self.head: list[str] = []  #: the first lines of the last input that gave new rows
         self.lines = 0  #: how many of its lines were read
 
@@ -62,6 +81,8 @@ class Bookmark:
         known = self.keys
         if not (len(known) and len(keys)):
             return 0, True
+        part = _TIME if _same_readings(known, keys) else _WHOLE
+        known, keys = known[:, part], keys[:, part]
         counts = np.unique_counts(known).counts
         evidence = -math.log((counts @ (counts - 1.0) + 0.01) / len(known) ** 2)  # for each row
         run, end = _longest_run(known, keys)

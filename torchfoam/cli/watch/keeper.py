@@ -122,4 +122,5 @@ class Keeper:
             text, number, before = self._undo
             now = [lines.text[at] for at in np.flatnonzero(lines.number == number)]
             if now and now[0] != text and now[0].startswith(text):
+                say(f"Line {number} was only half written, so its row is answered again.")
                 self.watcher, self._undo = self.watcher.restored(before), None

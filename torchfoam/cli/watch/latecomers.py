@@ -1,4 +1,4 @@
-"""A sensor that was blank in the warm-up has no axis in the foam, but it gets alarms."""
+"""A sensor that was mostly blank in the warm-up has no axis in the foam, but it gets alarms."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,18 +6,16 @@ from typing import Any
 import numpy as np
 
 from ...tracker import Alarms, Cause
-from .outages import carried, owned_up
 
 _NO_SURPRISE = np.zeros(0)
 
 
 class Latecomers:
-    """They are numbered as the reader's `spare` columns are. Each value stands until the next."""
+    """They are numbered as the reader's `spare` columns are. Each goes at its own pace."""
 
     def __init__(self, packed: Mapping[int, Any]) -> None:
-        self._last = {column: last for column, (last, _) in packed.items()}
         self._alarms = {column: Alarms(range(1), 1.0) for column in packed}
-        for column, (_, alarms) in packed.items():
+        for column, alarms in packed.items():
             self._alarms[column].load(alarms)
 
     def beginning(self, values: np.ndarray) -> list[tuple[int, int]]:
@@ -31,14 +29,11 @@ class Latecomers:
         """By rows with these `numbers`."""
         causes = []
         for column, alarms in sorted(self._alarms.items()):
-            series = np.append(self._last.get(column, np.nan), values[:, column])[:, None]
-            held = carried(series, np.isfinite(series))[1:]
-            self._last[column], first = held[-1].item(), int(np.isnan(held).sum())
+            read = np.flatnonzero(np.isfinite(values[:, column]))
             alarms.tune(sensitivity)
-            for cause in alarms.raised(held[first:], _NO_SURPRISE, first):
-                told = owned_up(cause, np.isnan(values[cause.row, column]))
-                causes.append(told._replace(row=int(numbers[cause.row]), column=column))
+            for cause in alarms.raised(values[read, column].reshape(-1, 1), _NO_SURPRISE, 0):
+                causes.append(cause._replace(row=int(numbers[read[cause.row]]), column=column))
         return causes
 
     def pack(self) -> dict[int, Any]:
-        return {at: (self._last[at], alarms.pack()) for at, alarms in self._alarms.items()}
+        return {at: alarms.pack() for at, alarms in self._alarms.items()}

@@ -5,23 +5,14 @@ from typing import Any
 import numpy as np
 
 from ...tables.reader import Rows
-from ...tracker import Cause
 
 PATIENCE, SPAN = 20, 200  #: so many rows with gaps, among so many, are faults; more are a habit
-_STANDING_STILL = "stuck", "steadier", "smoother"
 
 
 def carried(values: np.ndarray, fresh: np.ndarray) -> np.ndarray:
     """Each cell that is not `fresh` takes the last above it that is, or else the first row's."""
     return np.take_along_axis(
         values, np.maximum.accumulate(np.arange(len(values))[:, None] * fresh), 0
-    )
-
-
-def owned_up(cause: Cause, stood_in: bool) -> Cause:
-    """A value that stands still only because it stands in is called missing."""
-    return (
-        cause._replace(change="missing") if stood_in and cause.change in _STANDING_STILL else cause
     )
 
 

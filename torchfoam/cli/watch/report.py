@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,10 @@ from .watcher import Answers, Watcher
 _POINTS = 1000  # for each e-fold of the rows
 _TEXTS = 200  # likewise
 _FIRST_PICTURE, _SLOWER = 60.0, 1.3  # seconds; and the factor by which each later wait is longer
-_SHOWN = 8  # columns
+_SHOWN = 8  # columns, up to which a state is told by its position, and not by one of its rows
 _VERBS = {"born": "is born", "split": "splits from", "merged": "merges into", "faded": "has faded"}
 ByRow = dict[int, list[dict[str, Any]]]
+Told = dict[int, list[str]]  #: sentences, by row
 
 
 class Report:
@@ -27,6 +28,8 @@ class Report:
         self.run, self.as_json, self.verbose = run, as_json, verbose
         self.rows = self.novel = self.alarms = 0
         self._current = -1
+        self._sizes: Counter[int] = Counter()  # rows of each state, in this run
+        self._latest: dict[int, str] = {}  # the text of the last of them
         self._texts = 0
         self._wait, self._drawn = _FIRST_PICTURE, time.monotonic()
 
@@ -44,10 +47,15 @@ class Report:
                 causes[row].append(
                     {"column": name, "change": change, "value": value, "expected": expected}
                 )
-        if lines := (self._json if self.as_json else self._sentences)(answers, events, causes):
+        told = {row: [_sentence(event, watcher) for event in each] for row, each in events.items()}
+        if self.as_json:
+            lines = self._json(answers, events, causes)
+        else:
+            lines = self._sentences(answers, told, causes)
+        if lines:
             terminal.show("\n".join(lines))
         if tracker and len(answers.row):
-            self._log(answers, watcher, events, causes)
+            self._log(answers, watcher, told, causes)
         self.rows += len(answers.row)
         self.novel += int(answers.novel.sum())
         self.alarms += len(causes)
@@ -61,22 +69,24 @@ class Report:
             for row, state, novel in zip(*(each.tolist() for each in answers[:3]), strict=True)
         ]
 
-    def _sentences(self, answers: Answers, events: ByRow, causes: ByRow) -> list[str]:
+    def _sentences(self, answers: Answers, events: Told, causes: ByRow) -> list[str]:
         lines = []
         columns = (each.tolist() for each in answers[:3])
         for row, state, novel, text in zip(*columns, answers.text, strict=True):
             if row in causes:
-                lines.append(f"row {row}: {_alarm(causes[row])}  ({text[:80]})")
+                lines.append(f"row {row}: {_alarm(causes[row])}  ({terminal.quoted(text)})")
             elif self.verbose and (novel or state not in (-1, self._current)):
-                lines.append(
-                    f"row {row}: {'novel' if novel else f'in state {state}'}  ({text[:80]})"
-                )
+                what = "novel" if novel else f"in state {state}"
+                lines.append(f"row {row}: {what}  ({terminal.quoted(text)})")
             self._current = state if state >= 0 else self._current
             if row in events:
-                lines += [f"row {row}: {_sentence(event)}" for event in events[row]]
+                lines += [f"row {row}: {event}" for event in events[row]]
+        states = answers.state.tolist()
+        self._sizes.update(states)
+        self._latest.update(zip(states, answers.text, strict=True))
         return list(map(terminal.plain, lines))
 
-    def _log(self, answers: Answers, watcher: Watcher, events: ByRow, causes: ByRow) -> None:
+    def _log(self, answers: Answers, watcher: Watcher, events: Told, causes: ByRow) -> None:
         assert watcher.tracker
         log = self.run.writer.add_scalar
         counts = np.arange(self.rows, self.rows + len(answers.row) + 1)
@@ -88,7 +98,7 @@ class Report:
             log("stream/states", len(watcher.tracker.states), answers.row[-1])
             log("stream/remembered_rows", watcher.tracker.foam.effective_rows, answers.row[-1])
         texts = [("alarms", row, _alarm(each)) for row, each in causes.items()]
-        texts += [("events", row, "\n".join(map(_sentence, each))) for row, each in events.items()]
+        texts += [("events", row, "\n".join(each)) for row, each in events.items()]
         for tag, row, text in texts:
             if self._texts < _TEXTS * math.log(math.e + counts[-1] / _POINTS):
                 self.run.log_text(tag, text, row)
@@ -112,14 +122,24 @@ class Report:
         if not (tracker := watcher.tracker):
             return
         if not self.as_json:
-            widths, offset = tracker.foam.space.widths, watcher.offset()
-            states = [(state, (at - offset).tolist()) for state, at in tracker.states.items()]
-            rows = [(state, *terminal.in_units(at, widths)[-_SHOWN:]) for state, at in states]
             terminal.show(f"\n{self.alarms} alarm(s). {self.novel} of {self.rows} rows were novel.")
             if watcher.skipped:
                 terminal.show(f"{watcher.skipped} more could not be read.")
-            terminal.show(terminal.table(["State", *watcher.axes()[-_SHOWN:]], rows))
+            terminal.show(self._states(tracker, watcher))
         self._draw(tracker, watcher)
+
+    def _states(self, tracker: Tracker, watcher: Watcher) -> str:
+        rows: list[tuple[Any, ...]]
+        if len(watcher.columns()) > _SHOWN:
+            rows = [
+                (state, self._sizes[state], terminal.quoted(self._latest.get(state, "")))
+                for state in tracker.states
+            ]
+            return terminal.table(["State", "Rows", "Its latest row"], rows)
+        widths, offset = tracker.foam.space.widths, watcher.offset()
+        states = [(state, (at - offset).tolist()) for state, at in tracker.states.items()]
+        rows = [(state, *terminal.in_units(at, widths)[-_SHOWN:]) for state, at in states]
+        return terminal.table(["State", *watcher.axes()[-_SHOWN:]], rows)
 
 
 def _alarm(causes: list[dict[str, Any]]) -> str:
@@ -140,7 +160,8 @@ def _alarm(causes: list[dict[str, Any]]) -> str:
     return "ALARM: " + "; ".join(said(**cause) for cause in named)
 
 
-def _sentence(event: dict[str, Any]) -> str:
+def _sentence(event: dict[str, Any], watcher: Watcher) -> str:
     other = "" if event["other"] is None else f" state {event['other']}"
     position = ", ".join(map(str, event["position"][-_SHOWN:]))
-    return f"state {event['state']} {_VERBS[event['kind']]}{other}, at {position}"
+    where = f", at {position}" * (len(watcher.columns()) <= _SHOWN)
+    return f"state {event['state']} {_VERBS[event['kind']]}{other}{where}"

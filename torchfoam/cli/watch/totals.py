@@ -8,6 +8,7 @@ from .outages import carried
 
 _RISES = 50  # for each fall, and before the first, in a column that is a total
 _TO_LEARN = 5  # rises, which show what is usual for them
+_SAVED = "rises", "falls", "last", "rise", "unread", "number", "offset"
 
 
 class Turn(NamedTuple):
@@ -30,6 +31,7 @@ class Totals:
         self.rises, self.falls = (steps > 0).sum(0), (steps < 0).sum(0)
         self.last = first[0] - (steps[0] if len(steps) else 0)
         self.rise = np.zeros(first.shape[1])
+        self.unread = np.zeros(first.shape[1])  #: rows since each column's last reading
         self.number = np.array(-1)  #: of the last row
         self.offset = np.zeros(first.shape[1])
         self._ahead = len(first)
@@ -39,22 +41,25 @@ class Totals:
         return self.rises >= _RISES * np.maximum(self.falls, 1)
 
     def watched(
-        self, values: np.ndarray, numbers: np.ndarray, strides: Any
+        self, values: np.ndarray, read: np.ndarray, numbers: np.ndarray, strides: Any
     ) -> tuple[np.ndarray, list[Turn]]:
         """The rows up to the next turn, and the turns that came with the first of them.
 
-        A rise is shared among the rows that were skipped, or the usual `strides` of time. A total
-        that is reset counts as having risen as it did before.
+        A rise is shared among the rows since the last reading, or the usual `strides` of time. A
+        total that is reset, or was not `read`, counts as having risen as it did before.
         """
         passed = np.diff(numbers, prepend=numbers[0] - 1 if self.number < 0 else self.number)
-        raw = np.vstack([self.last, values])
-        steps = np.diff(raw, axis=0) / np.maximum(passed, strides)[:, None]
+        elapsed = np.maximum(passed, strides).cumsum()[:, None]
+        read = np.vstack([np.ones_like(read[0]), read])
+        raw = carried(np.vstack([self.last, values]), read)
+        read_at = carried(np.vstack([-self.unread, elapsed + 0 * values]), read)
+        steps = np.diff(raw, axis=0) / (elapsed - read_at[:-1])
         new = (np.arange(len(steps)) >= self._ahead)[:, None]
         rises = self.rises + ((steps > 0) & new).cumsum(0)
         falls = self.falls + ((steps < 0) & new).cumsum(0)
         total = np.vstack([self.which, rises >= _RISES * np.maximum(falls, 1)])
         steps = np.vstack([self.rise, steps])
-        steps = carried(steps, steps >= 0)
+        steps = carried(steps, read & (steps >= 0))
         fraction, exponent = np.frexp(steps)  # equal rises must not differ by their rounding
         plain = np.where(total, np.ldexp(fraction.astype(np.float32).astype(float), exponent), raw)
         turned, turns = total[1:] != total[:-1], []
@@ -64,19 +69,18 @@ class Totals:
             settling = _TO_LEARN * (numbers[0] + 1) // rises[0, column] * total[1, column]
             turns.append(Turn(column, float(level), int(settling)))
         last = int(np.append(turned[1:].any(1), True).argmax())
-        self.rises, self.falls, self.last = rises[last], falls[last], values[last]
+        self.rises, self.falls, self.last = rises[last], falls[last], raw[last + 1]
         self.rise, self.number, self._ahead = steps[last + 1], np.array(numbers[last]), 0
+        self.unread = elapsed[last] - read_at[last + 1]
         return plain[1 : last + 2] + self.offset, turns
 
-    def pack(self) -> list[Any]:
-        kept = self.rises, self.falls, self.last, self.rise, self.number, self.offset
-        return [each.tolist() for each in kept]
+    def pack(self) -> dict[str, Any]:
+        return {key: getattr(self, key).tolist() for key in _SAVED}
 
     @classmethod
-    def unpack(cls, packed: list[Any]) -> "Totals":
-        totals = cls(np.zeros((1, len(packed[0]))))
-        totals.rises, totals.falls, totals.last, totals.rise, totals.number, totals.offset = map(
-            np.array, packed
-        )
+    def unpack(cls, packed: dict[str, Any]) -> "Totals":
+        totals = cls(np.zeros((1, len(packed["last"]))))
+        for key in _SAVED:
+            setattr(totals, key, np.array(packed[key]))
         totals._ahead = 0
         return totals

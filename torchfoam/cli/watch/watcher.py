@@ -18,9 +18,10 @@ from ...tracker import Cause, Event, Tracker
 from ..terminal import say, working
 from .bookmark import Bookmark, keys_of
 from .latecomers import Latecomers
-from .outages import PATIENCE, SPAN, Outages, owned_up
+from .outages import PATIENCE, SPAN, Outages
 from .pace import MEMORY, Pace, pace_of
 from .settings import Settings
+from .silences import Silences
 from .totals import Totals
 
 _INSTANT = 1e-9  # of 1 / forgetting: how long a stamped row lasts, so that all weigh the same
@@ -60,7 +61,7 @@ class Watcher:
         self._pace: Pace | None = None
         self._totals: Totals | None = None
         self._outages: Outages | None = None
-        self._latecomers = Latecomers({})
+        self._latecomers, self._silences = Latecomers({}), Silences()
         self.skipped = 0  #: rows, in this run
         self._draft: Reader | None = None  # from the first `_drafted` of the early lines
         self._drafted = self._doubts = 0
@@ -138,6 +139,8 @@ class Watcher:
             half_life = self._pace.half_life
             clock = listed([reader.names[at] for at in reader.clock.columns])
             span = f"{times.spoken(half_life)} by {clock}"
+            if self._pace.backwards:
+                remarks.append("The newest row comes first, so alarms are raised in reversed time.")
         half_life, dim = half_life or MEMORY, len(names) * options.window
         foam = PointFoam(
             dim,
@@ -197,7 +200,7 @@ class Watcher:
         strides = np.ones(len(line))
         if gaps is not None and self._pace:
             strides = np.round(gaps / self._pace.usual)
-        unread, spare = np.isnan(rows.legible[good]), rows.spare[good]
+        read, spare = np.isfinite(rows.legible[good]), rows.spare[good]
         for row, column in self._latecomers.beginning(spare) if spare.size else ():
             say(
                 f"row {numbers[row]}: {self._spare()[column]} has a reading; from here on it can "
@@ -205,7 +208,7 @@ class Watcher:
             )
         answers, at = [], 0
         while at < len(values):
-            series, turns = self._totals.watched(values[at:], numbers[at:], strides[at:])
+            series, turns = self._totals.watched(values[at:], read[at:], numbers[at:], strides[at:])
             for column, level, settling in turns:
                 say(f"row {numbers[at]}: from here on, {self.columns()[column]} is watched")
                 for axis in range(column, self.tracker.foam.dim, values.shape[1]):
@@ -214,22 +217,21 @@ class Watcher:
             found = self._step(
                 series, None if gaps is None else gaps[part], numbers[part], text[part]
             )
-            answers.append(self._with_gaps(found, numbers[part], unread[part], spare[part]))
+            answers.append(self._with_gaps(found, numbers[part], read[part], spare[part]))
             at = part.stop
         return answers
 
     def _with_gaps(
-        self, found: Answers, numbers: np.ndarray, unread: np.ndarray, spare: np.ndarray
+        self, found: Answers, numbers: np.ndarray, read: np.ndarray, spare: np.ndarray
     ) -> Answers:
-        """With the alarms of sensors that began late, and the truth about those that have ended."""
+        """With the alarms of sensors that began late, and of those that have stopped."""
+        axes = self.axes()
         late = self._latecomers.raised(spare, numbers, self.sensitivity)
-        if not (found.causes or late):
-            return found
-        axes, causes = self.axes(), []
-        for cause in found.causes:
-            row = unread[numbers.searchsorted(cause.row)]
-            causes.append(owned_up(cause, row[(cause.column or 0) % len(row)]))
-        causes += [each._replace(column=len(axes) + (each.column or 0)) for each in late]
+        causes = found.causes + [
+            each._replace(column=len(axes) + (each.column or 0)) for each in late
+        ]
+        read, first = np.hstack([read, np.isfinite(spare)]), len(axes) - read.shape[1]
+        causes = self._silences.amended(causes, read, numbers, first)
         return found._replace(causes=causes, axes=axes + self._spare())
 
     def _spare(self) -> list[str]:
@@ -306,6 +308,7 @@ class Watcher:
             "totals": self._totals and self._totals.pack(),
             "outages": self._outages and self._outages.pack(),
             "latecomers": self._latecomers.pack(),
+            "silences": self._silences.pack(),
         }
 
     @classmethod
@@ -323,6 +326,7 @@ class Watcher:
             watcher._totals = packed["totals"] and Totals.unpack(packed["totals"])
             watcher._outages = packed["outages"] and Outages.unpack(packed["outages"])
             watcher._latecomers = Latecomers(packed["latecomers"])
+            watcher._silences = Silences(packed["silences"])
         elif watcher.tracker:
             watcher._from_format_1(packed["last_time"])
         return watcher
