@@ -85,6 +85,21 @@ def test_new_rows_under_old_stamps(watch, rng, clock, done):
     near(dents(), values(lines), 0)
 
 
+def test_an_overlap_just_before_the_clock_is_set_back(watch, rng):
+    head, *rows = lines = log(rng)
+    rows[600:] = [old[:19] + row[19:] for old, row in zip(rows[500:], rows[600:], strict=False)]
+    watch(lines[:591])
+    assert len(watch([head, *rows[540:]])) == 610
+    near(dents(), values(lines), 0)
+
+
+def test_rows_that_only_a_late_sensor_fills_are_told_apart(watch, rng):
+    a, b = rng.normal(size=(2, 900)).round(3)
+    lines = [f"{a[n] if n < 300 else ''},{b[n] if n > 250 else ''}" for n in range(900)]
+    watch(["a,b", *lines[:600]])
+    assert [each["row"] for each in watch(["a,b", *lines[550:]])] == list(range(600, 900))
+
+
 def test_an_export_that_rounds_the_same_readings(watch, rng):
     head, *rows = lines = log(rng, 700)
     watch(lines[:501])
@@ -412,3 +427,9 @@ def test_gaps_are_no_leap_in_a_total(watch, rng):
     watch(table.mask(rng.random((1500, 3)) < 0.04).to_csv(index=False).splitlines())
     assert "last values now fill" in watch.said
     near(torchfoam.load("s.foam").foam.dents[200:, 2], 1, 0.15)
+
+
+def test_a_slow_meter_is_no_clock(watch, rng):
+    lines = [f"{n * 0.11 if n % 4 == 0 else ''},{a}" for n, a in enumerate(rng.normal(size=300))]
+    assert len(watch(["kwh,a", *lines])) == 300
+    assert "Watching a, with a half-life of 1000 rows" in watch.said

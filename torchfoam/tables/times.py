@@ -83,10 +83,10 @@ def _texts(table: Sequence[Sequence[str]], columns: list[int]) -> list[str]:
 
 def _is_timer(name: str, values: np.ndarray, first: bool) -> bool:
     """It runs one way, and is named like a time, counts from 1970, or comes first and ticks."""
-    values = values[np.isfinite(values)]
+    filled, values = np.isfinite(values).mean() > 0.5, values[np.isfinite(values)]
     steps = np.diff(values)
     steps *= np.sign(np.sign(steps).sum())
-    if len(steps) < 3 or not (steps > 0).any() or (steps >= 0).mean() < _IN_ORDER:
+    if not (filled and len(steps) >= 3 and (steps > 0).any() and (steps >= 0).mean() >= _IN_ORDER):
         return False
     tick = np.median(steps)
     ticks = tick > 0 and (abs(steps / tick - 1) < 0.2).mean() > _IN_ORDER

@@ -23,7 +23,8 @@ _CLOSE, _AGREEING = 0.25, 6  # of the noise; and the fewest rows that close, in 
 
 def keys_of(rows: Rows) -> np.ndarray:
     """Of the `telling` rows."""
-    values = rows.legible[rows.telling]
+    spare = np.nansum(rows.spare, 1, keepdims=True)  # as one, since their number may grow
+    values = np.hstack([rows.legible, spare])[rows.telling]
     time = values[:, :0] if rows.time is None else rows.time[rows.telling, None]
     table = np.nan_to_num(np.hstack([time, values]) + 0.0, nan=math.inf).view(np.int64)
     whole, level = _mixed(table), np.nansum(values, 1).view(np.int64)
@@ -81,26 +82,12 @@ class Bookmark:
         known = self.keys
         if not (len(known) and len(keys)):
             return 0, True
-        part = _TIME if _same_readings(known, keys) else _WHOLE
-        known, keys = known[:, part], keys[:, part]
-        counts = np.unique_counts(known).counts
-        evidence = -math.log((counts @ (counts - 1.0) + 0.01) / len(known) ** 2)  # for each row
-        run, end = _longest_run(known, keys)
-        from_the_top = run == end
-        needed = _SURE + (0 if from_the_top else math.log(len(keys)))
-        if run and (run * evidence > needed or (from_the_top and (grown or run == len(known) > 8))):
+        if end := _reached(known[:, _WHOLE], keys[:, _WHOLE], grown):
             return end, True
-        length = math.ceil((_SURE + math.log(len(known) * len(keys))) / max(evidence, 1e-9))
-        length = min(length, len(keys)) if grown else length
-        if length > min(_LONGEST_RUN, len(keys), len(known)):
-            return 0, True
-        old = np.isin(_runs(keys, length), _runs(known, length))
-        if old.any() and not old[-1]:
-            raise ValueError(
-                "it repeats rows that the state has learned, but not the last of them, so which "
-                "rows are new cannot be told; give only the new rows, or use a new state"
-            )
-        return (len(keys), False) if old[-1] else (0, True)
+        part = _TIME if _same_readings(known, keys) else _WHOLE
+        if part == _TIME and (end := _reached(known[:, part], keys[:, part], grown)):
+            return end, True
+        return (len(keys), False) if _within(known[:, part], keys[:, part], grown) else (0, True)
 
     def pack(self) -> dict[str, Any]:
         return {
@@ -117,6 +104,35 @@ class Bookmark:
         if "keys" in packed:
             mark.add(packed["keys"].numpy())
         return mark
+
+
+def _evidence(known: np.ndarray) -> float:
+    """The log odds against one row agreeing by chance."""
+    counts = np.unique_counts(known).counts
+    return -math.log((counts @ (counts - 1.0) + 0.01) / len(known) ** 2)
+
+
+def _reached(known: np.ndarray, keys: np.ndarray, grown: bool) -> int:
+    """How many of the `keys` lead up to the last `known` one; 0 if that is not surely there."""
+    run, end = _longest_run(known, keys)
+    from_the_top = run == end
+    sure = run * _evidence(known) > _SURE + (0 if from_the_top else math.log(len(keys)))
+    return end if run and (sure or (from_the_top and (grown or run == len(known) > 8))) else 0
+
+
+def _within(known: np.ndarray, keys: np.ndarray, grown: bool) -> bool:
+    """Whether the `keys` end among the `known` ones."""
+    length = math.ceil((_SURE + math.log(len(known) * len(keys))) / max(_evidence(known), 1e-9))
+    length = min(length, len(keys)) if grown else length
+    if length > min(_LONGEST_RUN, len(keys), len(known)):
+        return False
+    old = np.isin(_runs(keys, length), _runs(known, length))
+    if old.any() and not old[-1]:
+        raise ValueError(
+            "it repeats rows that the state has learned, but not the last of them, so which "
+            "rows are new cannot be told; give only the new rows, or use a new state"
+        )
+    return bool(old[-1])
 
 
 def _runs(keys: np.ndarray, length: int) -> np.ndarray:
