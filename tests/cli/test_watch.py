@@ -109,6 +109,15 @@ def test_an_export_that_rounds_the_same_readings(watch, rng):
     assert len(watch([head, *rounded[400:]])) == 200
 
 
+def test_a_recalibrated_export_is_refused(watch, rng):
+    head, *rows = lines = log(rng, 700)
+    watch(lines[:501])
+    pairs = zip(rows, values(lines) * [1.8, 1] + [32, 0], strict=True)
+    other = [f"{row[:19]},{a},{b}" for row, (a, b) in pairs]
+    assert "cannot be told" in watch([head, *other], fails=True)
+    assert len(dents()) == 500
+
+
 def test_an_overlap_that_cannot_be_told_is_refused(watch, rng):
     lines = log(rng, stamped=False)
     watch(lines[:1001])

@@ -32,15 +32,29 @@ def keys_of(rows: Rows) -> np.ndarray:
 
 
 def _same_readings(known: np.ndarray, keys: np.ndarray) -> bool:
-    """Whether most of the times that they share have all but the same values in both."""
+    """Whether most of the times that they share have all but the same values in both.
+
+    Other values that rise and fall together may be a recalibration or a second run: an error.
+    """
     _, ours, theirs = np.intersect1d(known[:, _TIME], keys[:, _TIME], return_indices=True)
     if len(ours) < _AGREEING:
         return False
-    sums = known[:, _SUM].view(np.float64)
-    steps = np.diff(sums[ours.min() : ours.max() + 1])
-    noise = np.median(abs(steps - np.median(steps)))
-    close = abs(sums[ours] - keys[theirs, _SUM].view(np.float64)) <= _CLOSE * noise
-    return close.sum() >= max(_AGREEING, len(close) / 2)
+    sums = np.stack([known[ours, _SUM], keys[theirs, _SUM]]).view(np.float64)[:, ours.argsort()]
+    steps = np.diff(sums)
+    steps -= np.median(steps, 1, keepdims=True)
+    close = abs(sums[0] - sums[1]) <= _CLOSE * np.median(abs(steps[0]))
+    if close.sum() >= max(_AGREEING, len(close) / 2):
+        return True
+    if np.sign(steps).prod(0).sum() > max(len(ours) / 2, math.sqrt(2 * _SURE * len(ours))):
+        raise _untold("has other values that run like those learned at the same times")
+    return False
+
+
+def _untold(because: str) -> ValueError:
+    return ValueError(
+        f"it {because}, so which rows are new cannot be told; give only the new rows, or use a new "
+        "state"
+    )
 
 
 def _mixed(table: np.ndarray) -> np.ndarray:
@@ -128,10 +142,7 @@ def _within(known: np.ndarray, keys: np.ndarray, grown: bool) -> bool:
         return False
     old = np.isin(_runs(keys, length), _runs(known, length))
     if old.any() and not old[-1]:
-        raise ValueError(
-            "it repeats rows that the state has learned, but not the last of them, so which "
-            "rows are new cannot be told; give only the new rows, or use a new state"
-        )
+        raise _untold("repeats rows that the state has learned, but not the last of them")
     return bool(old[-1])
 
 
