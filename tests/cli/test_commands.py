@@ -113,7 +113,7 @@ def test_labels_are_not_passed_off_as_a_workbook(run, tmp_path):
 def test_topics_are_told_by_their_text(run, rng, name):
     topic = rng.integers(2, size=600)
     frame = pd.DataFrame(rng.normal(size=(600, 12)) + 6 * topic[:, None]).add_prefix("e")
-    frame.insert(0, "note", [f"about {('cats', 'taxes')[t]} {n}" for n, t in enumerate(topic)])
+    frame["note"] = [f"about {('cats', 'taxes')[t]} {n}" for n, t in enumerate(topic)]
     frame.to_csv(name, index=False) if name == "t.csv" else frame.to_parquet(name)
     found = json.loads(run(f"cluster {name} --json")[0])["attractors"]
     texts = [frame["note"][each["typical_row"]] for each in found]

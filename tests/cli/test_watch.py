@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -83,6 +84,27 @@ def test_new_rows_under_old_stamps(watch, rng, clock, done):
     found = [each["row"] for piece in pieces for each in watch([head, *piece])]
     assert found == list(range(1200))
     near(dents(), values(lines), 0)
+
+
+@pytest.mark.parametrize("noise", [0.1, 0.3, 1, 5])
+@pytest.mark.parametrize("clock", ["%H:%M:%S", "%Y-%m-%d %H:%M"])
+def test_quiet_sensors_do_not_agree_by_chance(watch, rng, noise, clock):
+    """Daily files with times of day; and files cut within a minute that has 30 rows."""
+    when = pd.date_range("2026-01-01", periods=1440, freq="3min" if clock[1] == "H" else "2s")
+    x = rng.normal([21, 45], noise, (1440, 2)).round()
+    x[[700, 1100]] = 60
+    rows = [*map("{},{},{}".format, when.strftime(clock), *x.T)]
+    cuts = [0, 480, 960, 1440] if clock[1] == "H" else [0, 495, 1005, 1440]
+    for start, stop in pairwise(cuts):
+        assert len(watch(["when,a,b", *rows[start:stop]])) == stop - start
+    near(dents(), x, 0)
+
+
+@pytest.mark.parametrize("start", [30, 90])
+def test_an_idle_machine_is_resumed_by_its_times_in_the_warm_up(watch, rng, start):
+    head, *rows = (line[:19] + ",0,0" * (n > 0) for n, line in enumerate(log(rng, 400)))
+    watch([head, *rows[:90]])
+    assert [each["row"] for each in watch([head, *rows[start:]])] == list(range(90, 400))
 
 
 def test_an_overlap_just_before_the_clock_is_set_back(watch, rng):
@@ -442,3 +464,20 @@ def test_a_slow_meter_is_no_clock(watch, rng):
     lines = [f"{n * 0.11 if n % 4 == 0 else ''},{a}" for n, a in enumerate(rng.normal(size=300))]
     assert len(watch(["kwh,a", *lines])) == 300
     assert "Watching a, with a half-life of 1000 rows" in watch.said
+
+
+def test_all_sensors_stop(watch, rng):
+    lines = log(rng, 700)
+    found = watch(lines[:601] + [line[:19] + ",," for line in lines[601:]])
+    assert len(found) == 680
+    told = [(c["column"], c["change"]) for each in found[600:] for c in each.get("causes", [])]
+    assert {("a", "missing"), ("b", "missing")} <= set(told)
+
+
+def test_a_column_that_a_later_header_adds(watch, rng):
+    head, *rows = log(rng, 1000)
+    co2 = rng.normal(600, 5, 1000).round(1) + 4000 * (np.arange(1000) == 700)
+    wider = [f"{row},{value}" for row, value in zip(rows, co2, strict=True)]
+    found = watch([head, *rows[:400]]) + watch([f"{head},co2", *wider[400:900], head, *rows[900:]])
+    assert len(found) == 1000
+    assert found[700]["causes"][0]["column"] == "co2"

@@ -279,3 +279,11 @@ def test_times():
     assert np.diff(times.Clock([0], "ISO8601").seconds(stamps, ".")) == 30
     durations = [times.duration(each) for each in ("90s", "15min", "2h", "7d")]
     assert durations == [90, 900, 7200, 604_800]
+
+
+@pytest.mark.parametrize(("in_order", "names"), [(True, ["a"]), (False, ["a", "kwh"])])
+def test_a_running_total_is_told_from_a_sorted_column(saved, rng, in_order, names):
+    days = pd.date_range("2026-01-01", periods=200)
+    days = days if in_order else rng.permutation(days)
+    frame = pd.DataFrame({"day": days, "a": rng.normal(size=200), "kwh": rng.random(200).cumsum()})
+    assert whole(saved(frame.to_csv(index=False))).names == names

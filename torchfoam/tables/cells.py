@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -63,3 +63,8 @@ def parsed(cells: Sequence[str], decimal: str) -> tuple[np.ndarray, int]:
 
 def is_missing(cell: str) -> bool:
     return cell.strip().lower() in MISSING
+
+
+def caption(row: Iterable[str]) -> str:
+    """What a person would know a row by: its longest cell that is no number."""
+    return max((cell.strip() for cell in row if not is_number(cell)), key=len, default="")

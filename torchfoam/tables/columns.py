@@ -21,6 +21,7 @@ _MAYBE_LABEL = re.compile(
 _TIME = re.compile(rf"{_WORD}(time([_ ]?(stamp|s|sec|ms))?|date(time)?|epoch|when)|.*_at", re.I)
 _CLASSES = 10  # values, at most, in a column that is labels by a vague name
 _NEARLY_ALL = 0.95
+_RISES = 50  # in a running total, at least
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
@@ -47,6 +48,7 @@ def choose(
     filled: np.ndarray,
     wanted: str | None,
     keep_constant: bool = False,
+    a_log: bool = False,
 ) -> tuple[list[int], list[str]]:
     """The columns to use, and a remark on each that is left out.
 
@@ -54,6 +56,7 @@ def choose(
         values: `(rows, columns)`, NaN where a cell is no number.
         filled: How many cells of each column are not blank or marked as missing.
         wanted: The user's own list, which settles it.
+        a_log: The rows are in time order, so a column that never falls only tells the time.
     """
     numeric = np.isfinite(values).sum(0)
     if wanted is not None:
@@ -70,6 +73,8 @@ def choose(
             unlikely[index] = "mostly empty"
         elif why := _no_measurement(name, column):
             unlikely[index] = why
+        elif a_log and (np.diff(column) > 0).sum() > _RISES and (np.diff(column) >= 0).all():
+            unlikely[index] = "a running total"
         elif not keep_constant and column.min() == column.max():
             unlikely[index] = "constant"
     left_out = unusable | unlikely

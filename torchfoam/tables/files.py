@@ -13,12 +13,14 @@ from .frames import typed_columns
 from .layout import SNIFFED, split
 from .lines import Lines, of_file
 from .reader import Reader
+from .times import looks_like_time
 
 MOST_CELLS = 2**30
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|mean:?|average:?", re.I)
 _CLOSING = 5  # rows, among which a summary may stand
 _AT_ONCE = 1 << 19  # cells
 _LISTED = 10  # skipped rows
+_SAMPLED = 20  # rows
 
 
 class Table(NamedTuple):
@@ -26,7 +28,7 @@ class Table(NamedTuple):
     names: list[str]
     usable: np.ndarray  #: for each row of the file
     remarks: list[str]  #: on every column and row that was left out
-    caption: Callable[[int], str]  #: of a row of the file: its longest cell that is no number
+    caption: Callable[[int], str]  #: `cells.caption` of a row of the file
 
 
 class _Read(NamedTuple):
@@ -34,7 +36,7 @@ class _Read(NamedTuple):
     values: np.ndarray  #: of every column, for each row
     filled: np.ndarray
     lines: Lines | None  #: of the rows
-    cells: Callable[[int], list[str]]  #: of a row; at least those that may be text
+    caption: Callable[[int], str]
 
 
 def read_table(path: Path, wanted: str | None, decimal: str | None, encoding: str | None) -> Table:
@@ -65,7 +67,9 @@ def _of(typed: dict[str, np.ndarray], decimal: str | None) -> _Read:
         else:
             values[:, at] = np.where(np.isfinite(column), column, math.nan)
             filled[at] = np.isfinite(column).sum()
-    return _Read(reader, values, filled, None, lambda row: [each[row] for each in texts if each])
+    return _Read(
+        reader, values, filled, None, lambda row: cells.caption(each[row] for each in texts if each)
+    )
 
 
 def _of_text(path: Path, decimal: str | None, encoding: str | None, remarks: list[str]) -> _Read:
@@ -98,22 +102,27 @@ def _of_text(path: Path, decimal: str | None, encoding: str | None, remarks: lis
     for row in range(max(1, len(kept) - _CLOSING), len(kept)):
         if _is_summary(lines.text[row], reader):
             values[row] = math.nan
-
-    def cells_of(row: int) -> list[str]:
-        return [cell for column in reader.cells([lines.text[row]]).columns for cell in column]
-
-    return _Read(reader, values, filled, lines, cells_of)
+    return _Read(reader, values, filled, lines, lambda row: reader.caption(lines.text[row]))
 
 
 def _is_summary(line: str, reader: Reader) -> bool:
     return any(_SUMMARY.fullmatch(cell.strip()) for cell in split(line, reader.separator[0])[:3])
 
 
+def _is_a_log(read: _Read) -> bool:
+    """Whether the rows are known by their times, and come in that order."""
+    rows = np.linspace(0, len(read.values) - 1, _SAMPLED).round().astype(int).tolist()
+    stamps = [read.caption(row) for row in rows]
+    return all(map(looks_like_time, stamps)) and stamps == sorted(stamps) and stamps[0] < stamps[-1]
+
+
 def _chosen(read: _Read, wanted: str | None, remarks: list[str]) -> Table:
     reader = read.reader
     if not len(read.values):
         raise ValueError("it holds no rows")
-    used, left_out = columns.choose(reader.names, read.values, read.filled, wanted)
+    used, left_out = columns.choose(
+        reader.names, read.values, read.filled, wanted, a_log=_is_a_log(read)
+    )
     reader.decimals(used)
     names, values = [reader.names[at] for at in used], read.values[:, used]
     usable = np.asarray(np.isfinite(values).all(1))
@@ -126,12 +135,8 @@ def _chosen(read: _Read, wanted: str | None, remarks: list[str]) -> Table:
         left_out.append(f"skipped row {row} ({line}rows count from 0): {why}")
     if len(skipped) > _LISTED:
         left_out.append(f"skipped {len(skipped) - _LISTED:,} more rows")
-
-    def caption(row: int) -> str:
-        words = (cell.strip() for cell in read.cells(row) if not cells.is_number(cell))
-        return max(words, key=len, default="")
-
-    return Table(np.ascontiguousarray(values[usable]), names, usable, remarks + left_out, caption)
+    values = np.ascontiguousarray(values[usable])
+    return Table(values, names, usable, remarks + left_out, read.caption)
 
 
 def _why(read: _Read, row: int, column: int) -> str:

@@ -1,7 +1,7 @@
 """Rows of numbers from lines of text: the one reader behind `cluster` and `watch`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -37,9 +37,10 @@ class Rows(NamedTuple):
 
     @property
     def telling(self) -> np.ndarray:
-        """Which rows have their time, if there is a clock, and at least one value."""
-        some = np.isfinite(self.legible).any(1) | np.isfinite(self.spare).any(1)
-        return some if self.time is None else some & np.isfinite(self.time)
+        """Which rows have their time; or, with no clock, at least one value."""
+        if self.time is not None:
+            return np.isfinite(self.time)
+        return np.isfinite(self.legible).any(1) | np.isfinite(self.spare).any(1)
 
 
 class Reader:
@@ -54,10 +55,10 @@ class Reader:
         self.titled = False
         self.used = list(range(len(names)))
         self.spare: list[int] = []  #: columns that were too empty to use, but may yet fill
-        self.grows = False  #: whether fields of JSON that come later join those
+        self.grows = False  #: whether columns that come later join those
         self.clock: Clock | None = None
         self._order = list(range(len(names)))  # where each column now lies; −1 if it is gone
-        self._width = len(names)
+        self._width = self._first_width = len(names)
         self._distinct = len(set(names)) == len(names)
 
     @classmethod
@@ -131,13 +132,12 @@ class Reader:
             found = fields(line)
             if found is None:
                 return [], "it is not JSON" * bool(line.strip())
-            if self.grows:
-                self._add_fields(found)
+            self._add([new for new in found.keys() - self.names if cells.is_number(found[new])])
             return [found.get(name, "") for name in self.names], ""
         record = split(line, self.separator)
         if line in self.preamble:
             if not set(self.names).isdisjoint(filter(None, map(str.strip, record))):
-                self._order, self._width = list(range(len(self.names))), len(self.names)
+                self._lay_out(self._first_width)
             return [], ""
         if not any(map(str.strip, record)) or is_remark(line) or self._take_header(record):
             return [], ""
@@ -148,13 +148,16 @@ class Reader:
         record += [""] * (self._width + 1 - len(record))
         return [record[at] if at >= 0 else "" for at in self._order], ""
 
-    def _add_fields(self, found: dict[str, str]) -> None:
-        """A field that first comes later, with a number in it, is a spare column."""
-        for name in sorted(found.keys() - self.names):
-            wanted = len(self.spare) < _MOST_SPARE and columns.may_be_a_sensor(name)
-            if wanted and cells.is_number(found[name]):
+    def _add(self, names: Iterable[str]) -> None:
+        """A column that first comes later is a spare one."""
+        for name in sorted(names) if self.grows else ():
+            if len(self.spare) < _MOST_SPARE and columns.may_be_a_sensor(name):
                 self.spare = [*self.spare, len(self.names)]
                 self.names = [*self.names, name]
+
+    def _lay_out(self, width: int) -> None:
+        """The first so many columns lie in their own order, and the others are gone."""
+        self._order, self._width = [*range(width), *[-1] * (len(self.names) - width)], width
 
     def _take_header(self, record: list[str]) -> bool:
         """If this is a header, find the columns by it from now on."""
@@ -162,7 +165,7 @@ class Reader:
         if not (self.titled and any(name and name in self.names for name in names[:2])):
             return False
         if names[: len(self.names)] == self.names and not any(names[len(self.names) :]):
-            self._order, self._width = list(range(len(self.names))), len(self.names)
+            self._lay_out(len(self.names))
             return True
         if any(cells.is_number(name) and name not in self.names for name in names):
             return False
@@ -170,6 +173,7 @@ class Reader:
             if len(names) < len(self.names) - len(missing) or len(names) < 2:
                 return False
             raise _absent(missing)
+        self._add(set(names) - set(self.names))
         self._order = [names.index(name) if name in names else -1 for name in self.names]
         self._width = len(names)
         return True
@@ -245,6 +249,10 @@ class Reader:
                 spare[:, column] = cells.numbers(texts[at], mark)
         return Rows(line, values, table[:, -1] if self.clock else None, faults, legible, spare)
 
+    def caption(self, line: str) -> str:
+        """`cells.caption` of a row."""
+        return cells.caption(cell for column in self.cells([line]).columns for cell in column)
+
     def unreadable(self, column: int, cell: str) -> str:
         why = "is missing" if cells.is_missing(cell) else f"reads {cell.strip()[:40]!r}"
         return f"{self.names[column]!r} {why}"
@@ -262,6 +270,7 @@ class Reader:
             "clock": self.clock and tuple(self.clock),
             "order": list(self._order),
             "width": self._width,
+            "first_width": self._first_width,
         }
 
     @classmethod
@@ -280,6 +289,7 @@ class Reader:
         reader.spare, reader.grows = packed["spare"], packed["grows"]
         reader.clock = packed["clock"] and Clock(*packed["clock"])
         reader._order, reader._width = packed["order"], packed["width"]
+        reader._first_width = packed["first_width"]
         return reader
 
 

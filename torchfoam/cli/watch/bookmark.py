@@ -1,8 +1,7 @@
 """Which rows `watch` has learned, so that none is learned twice when it resumes.
 
-Each row has a key, of its time and its values. A new input is laid against the latest keys. Times
-alone would lose the rows of a clock that repeats itself, and serve only for the same readings
-exported again, which may have been edited or rounded.
+Each row has a key, of its values and its time. A new input is laid against the latest keys. Clocks
+repeat themselves and quiet sensors agree by chance, so rows count as old only by more than that.
 """
 
 import math
@@ -17,35 +16,37 @@ KEPT = 1 << 17  #: keys
 HEAD = 30  #: lines by which an input is known again, however long it has grown
 _SURE = 9.0  # the log odds against rows agreeing by chance
 _LONGEST_RUN = 64  # rows that are compared to find an overlap in the middle
-_WHOLE, _TIME, _SUM = range(3)  # the parts of a key; the last holds the bits of a float64
-_CLOSE, _AGREEING = 0.25, 6  # of the noise; and the fewest rows that close, in the same readings
+_VALUES, _TIME, _SUM = range(3)  # the parts of a key: a hash, and the bits of two float64 numbers
+_CLOSE = 0.15  # of the usual second difference, which makes a quarter of the noise
+_SHARED = 6  # the fewest times by which two inputs are compared
+_PARTED = "repeats rows that the state has learned, but not the last of them"
 
 
 def keys_of(rows: Rows) -> np.ndarray:
-    """Of the `telling` rows."""
+    """Of the `telling` rows. With no clock, all have the time 0."""
     spare = np.nansum(rows.spare, 1, keepdims=True)  # as one, since their number may grow
-    values = np.hstack([rows.legible, spare])[rows.telling]
-    time = values[:, :0] if rows.time is None else rows.time[rows.telling, None]
-    table = np.nan_to_num(np.hstack([time, values]) + 0.0, nan=math.inf).view(np.int64)
-    whole, level = _mixed(table), np.nansum(values, 1).view(np.int64)
-    return np.stack([whole, table[:, 0] if time.size else whole, level], 1)
+    values = np.nan_to_num(np.hstack([rows.legible, spare]) + 0.0, nan=math.inf)
+    time = np.zeros(len(values)) if rows.time is None else rows.time + 0.0
+    parts = _mixed(values.view(np.int64)), time.view(np.int64), rows.legible.sum(1).view(np.int64)
+    return np.stack(parts, 1)[rows.telling]
 
 
 def _same_readings(known: np.ndarray, keys: np.ndarray) -> bool:
-    """Whether most of the times that they share have all but the same values in both.
+    """Whether the values at the times that they share agree as two exports of one log would.
 
-    Other values that rise and fall together may be a recalibration or a second run: an error.
+    Other values with the same noise may be a recalibration or a second run: an error.
     """
+    known, keys = (each[np.isfinite(each[:, _SUM].view(np.float64))] for each in (known, keys))
     _, ours, theirs = np.intersect1d(known[:, _TIME], keys[:, _TIME], return_indices=True)
-    if len(ours) < _AGREEING:
+    if len(ours) < _SHARED:
         return False
     sums = np.stack([known[ours, _SUM], keys[theirs, _SUM]]).view(np.float64)[:, ours.argsort()]
-    steps = np.diff(sums)
-    steps -= np.median(steps, 1, keepdims=True)
-    close = abs(sums[0] - sums[1]) <= _CLOSE * np.median(abs(steps[0]))
-    if close.sum() >= max(_AGREEING, len(close) / 2):
+    noise = np.diff(sums, 2)
+    old, new, tolerance = *sums, _CLOSE * np.median(abs(noise[0]))
+    differ, by_chance = ((abs(new - each) > tolerance).sum() for each in (old, np.roll(old, 1)))
+    if differ <= max(min(by_chance / 2, by_chance - math.sqrt(_SURE * by_chance)), 0):
         return True
-    if np.sign(steps).prod(0).sum() > max(len(ours) / 2, math.sqrt(2 * _SURE * len(ours))):
+    if np.sign(noise).prod(0).sum() > max(len(ours) / 2, math.sqrt(4 * _SURE * len(ours))):
         raise _untold("has other values that run like those learned at the same times")
     return False
 
@@ -96,12 +97,14 @@ class Bookmark:
         known = self.keys
         if not (len(known) and len(keys)):
             return 0, True
-        if end := _reached(known[:, _WHOLE], keys[:, _WHOLE], grown):
+        if end := _reached(known, keys, grown):
             return end, True
-        part = _TIME if _same_readings(known, keys) else _WHOLE
-        if part == _TIME and (end := _reached(known[:, part], keys[:, part], grown)):
-            return end, True
-        return (len(keys), False) if _within(known[:, part], keys[:, part], grown) else (0, True)
+        if not _same_readings(known, keys):
+            return (len(keys), False) if _within(known, keys, grown) else (0, True)
+        run, end = _longest_run(known[:, _TIME], keys[:, _TIME])
+        if not (run or keys[-1, _TIME] in known[:, _TIME]):
+            raise _untold(_PARTED)
+        return (end, True) if run else (len(keys), False)
 
     def pack(self) -> dict[str, Any]:
         return {
@@ -120,30 +123,46 @@ class Bookmark:
         return mark
 
 
-def _evidence(known: np.ndarray) -> float:
-    """The log odds against one row agreeing by chance."""
-    counts = np.unique_counts(known).counts
-    return -math.log((counts @ (counts - 1.0) + 0.01) / len(known) ** 2)
+def _whole(keys: np.ndarray) -> np.ndarray:
+    return _mixed(keys[:, :_SUM])
+
+
+def _evidence(known: np.ndarray) -> np.ndarray:
+    """For each row, the log odds against its values coming by chance. A repeat gives none."""
+    values = known[:, _VALUES]
+    counts = np.unique_counts(values).counts
+    odds = -math.log((counts @ (counts - 1.0) + 0.01) / len(values) ** 2)
+    return odds * np.append(True, values[1:] != values[:-1])
 
 
 def _reached(known: np.ndarray, keys: np.ndarray, grown: bool) -> int:
     """How many of the `keys` lead up to the last `known` one; 0 if that is not surely there."""
-    run, end = _longest_run(known, keys)
-    from_the_top = run == end
-    sure = run * _evidence(known) > _SURE + (0 if from_the_top else math.log(len(keys)))
-    return end if run and (sure or (from_the_top and (grown or run == len(known) > 8))) else 0
+    run, end = _longest_run(_whole(known), _whole(keys))
+    if not run:
+        return 0
+    evidence = _evidence(known)[-run:].sum()
+    if run < min(end, len(known)):  # an earlier row differs
+        return end * bool(evidence > _SURE + math.log(len(keys)))
+    ticks = np.flatnonzero(np.diff(known[:, _TIME]))
+    to_a_stamp = np.diff(ticks, prepend=-1, append=len(known) - 1).max()  # rows, at the most
+    spans = run >= to_a_stamp and (len(ticks) or run > _SHARED)
+    return end * bool(spans or evidence > _SURE or (grown and run == end))
 
 
 def _within(known: np.ndarray, keys: np.ndarray, grown: bool) -> bool:
     """Whether the `keys` end among the `known` ones."""
-    length = math.ceil((_SURE + math.log(len(known) * len(keys))) / max(_evidence(known), 1e-9))
+    evidence, needed = _evidence(known), _SURE + math.log(len(known) * len(keys))
+    length = math.ceil(needed / max(evidence.mean(), 1e-9))
     length = min(length, len(keys)) if grown else length
     if length > min(_LONGEST_RUN, len(keys), len(known)):
         return False
-    old = np.isin(_runs(keys, length), _runs(known, length))
-    if old.any() and not old[-1]:
-        raise _untold("repeats rows that the state has learned, but not the last of them")
-    return bool(old[-1])
+    ours, theirs = _runs(_whole(known), length), _runs(_whole(keys), length)
+    sure = np.convolve(evidence, np.ones(length), "valid") >= (0 if grown else needed)
+    if not np.isin(theirs, ours[sure]).any():
+        return False
+    if theirs[-1] not in ours:
+        raise _untold(_PARTED)
+    return True
 
 
 def _runs(keys: np.ndarray, length: int) -> np.ndarray:

@@ -93,13 +93,14 @@ class Keeper:
         blind = mark.forgotten() if grown and watcher.tracker else 0
         if blind and len(self._head) < len(mark.head):
             return lines, False
+        keyer = reader
         if not watcher.tracker:
-            mark = Bookmark()
-            mark.add(keys_of(reader.read(watcher.early)))
+            mark, keyer = Bookmark(), watcher.timed_draft() or reader
+            mark.add(keys_of(keyer.read(watcher.early)))
         skipped = int((lines.number <= blind).sum())
         reader.cells(lines.text[: min(skipped, HEAD)])  # for its header
         lines = lines.part(skipped)
-        rows = copy.deepcopy(reader).read(lines.text)
+        rows = copy.deepcopy(keyer).read(lines.text)
         good = rows.line[rows.telling]
         count, reached = mark.overlap(keys_of(rows), grown)
         if not (reached and len(rows.line)):

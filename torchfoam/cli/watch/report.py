@@ -51,7 +51,7 @@ class Report:
         if self.as_json:
             lines = self._json(answers, events, causes)
         else:
-            lines = self._sentences(answers, told, causes)
+            lines = self._sentences(answers, told, causes, watcher)
         if lines:
             terminal.show("\n".join(lines))
         if tracker and len(answers.row):
@@ -69,15 +69,17 @@ class Report:
             for row, state, novel in zip(*(each.tolist() for each in answers[:3]), strict=True)
         ]
 
-    def _sentences(self, answers: Answers, events: Told, causes: ByRow) -> list[str]:
+    def _sentences(
+        self, answers: Answers, events: Told, causes: ByRow, watcher: Watcher
+    ) -> list[str]:
         lines = []
         columns = (each.tolist() for each in answers[:3])
         for row, state, novel, text in zip(*columns, answers.text, strict=True):
             if row in causes:
-                lines.append(f"row {row}: {_alarm(causes[row])}  ({terminal.quoted(text)})")
+                lines.append(f"row {row}: {_alarm(causes[row])}  ({_quoted(text, watcher)})")
             elif self.verbose and (novel or state not in (-1, self._current)):
                 what = "novel" if novel else f"in state {state}"
-                lines.append(f"row {row}: {what}  ({terminal.quoted(text)})")
+                lines.append(f"row {row}: {what}  ({_quoted(text, watcher)})")
             self._current = state if state >= 0 else self._current
             if row in events:
                 lines += [f"row {row}: {event}" for event in events[row]]
@@ -132,7 +134,7 @@ class Report:
         rows: list[tuple[Any, ...]]
         if len(watcher.columns()) > _SHOWN:
             rows = [
-                (state, self._sizes[state], terminal.quoted(self._latest.get(state, "")))
+                (state, self._sizes[state], _quoted(self._latest.get(state, ""), watcher))
                 for state in tracker.states
             ]
             return terminal.table(["State", "Rows", "Its latest row"], rows)
@@ -140,6 +142,13 @@ class Report:
         states = [(state, (at - offset).tolist()) for state, at in tracker.states.items()]
         rows = [(state, *terminal.in_units(at, widths)[-_SHOWN:]) for state, at in states]
         return terminal.table(["State", *watcher.axes()[-_SHOWN:]], rows)
+
+
+def _quoted(line: str, watcher: Watcher) -> str:
+    """A wide row is known by its text, wherever in the line that is."""
+    if watcher.reader and len(watcher.reader.used) > _SHOWN:
+        line = watcher.reader.caption(line) or line
+    return terminal.quoted(line)
 
 
 def _alarm(causes: list[dict[str, Any]]) -> str:

@@ -92,10 +92,17 @@ class Watcher:
                     raise
         return self.reader or self._draft
 
-    def _reader(self, final: bool) -> tuple[Reader, list[str]]:
+    def timed_draft(self) -> Reader | None:
+        """One that reads the early lines' times too, if their form can be told yet."""
+        try:
+            return self._reader(final=False, clocked=True)[0]
+        except ValueError:
+            return None
+
+    def _reader(self, final: bool, clocked: bool = False) -> tuple[Reader, list[str]]:
         options, (given, timed) = self.settings, self.settings.memory()
         reader = Reader.of(self.early, options.decimal)
-        time = options.time or final
+        time = options.time or final or clocked
         remarks = reader.choose(self.early, options.columns, time, options.time_format)
         if final and given and timed and not reader.clock:
             raise ValueError(
