@@ -131,6 +131,14 @@ def test_an_export_that_rounds_the_same_readings(watch, rng):
     assert len(watch([head, *rounded[400:]])) == 200
 
 
+@pytest.mark.parametrize("overlap", [1, 3, 10])
+def test_a_short_overlap_whose_last_row_was_revised(watch, rng, overlap):
+    head, *rows = lines = log(rng, 500)
+    watch(lines[:401])
+    rows[399] += "5"
+    assert len(watch([head, *rows[400 - overlap :]])) == 100
+
+
 def test_a_recalibrated_export_is_refused(watch, rng):
     head, *rows = lines = log(rng, 700)
     watch(lines[:501])

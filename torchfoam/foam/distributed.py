@@ -1,6 +1,6 @@
 """One foam across the processes of `torch.distributed`."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -10,8 +10,6 @@ from torch.utils.data import get_worker_info
 from .model import Foam
 from .unpacking import unpack_foam
 
-_Foam = TypeVar("_Foam", bound=Foam)
-
 
 def several_ranks() -> bool:
     """Whether this process is one of several. A DataLoader's worker is not."""
@@ -19,7 +17,7 @@ def several_ranks() -> bool:
     return running and dist.get_world_size() > 1
 
 
-def merge_ranks(foam: _Foam) -> _Foam:
+def merge_ranks[F: Foam](foam: F) -> F:
     """Give every rank the merge of all ranks' foams, in place. Call it once on each rank."""
     if several_ranks():
         merged = _foam_of(0, foam)

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from functools import cache, wraps
 from importlib import import_module
 from types import ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -21,7 +21,6 @@ from .._compat import in_func_transform, in_jit_trace
 from . import reference
 
 _LOG = logging.getLogger(__name__)
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _chosen: ContextVar[str | None] = ContextVar("torchfoam.kernels", default=None)
 
 
@@ -62,7 +61,7 @@ def refuse_capture(rows: Tensor) -> None:
         )
 
 
-def eager(function: _Function) -> _Function:
+def eager[F: Callable[..., Any]](function: F) -> F:
     """`torch.compiler.disable`, without importing the compiler until something is compiled."""
 
     @wraps(function)
@@ -71,7 +70,7 @@ def eager(function: _Function) -> _Function:
             return torch.compiler.disable(function)(*arguments, **options)
         return function(*arguments, **options)
 
-    return cast(_Function, call)
+    return cast(F, call)
 
 
 def backend(tensor: Tensor) -> ModuleType:

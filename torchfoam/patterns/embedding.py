@@ -57,8 +57,8 @@ def borne_out(
     itself, and lies well apart from the pattern with which it shares the most.
     """
     size = labels.max() + 1
-    links = np.bincount((labels[:, None] * size + labels[near]).ravel(), minlength=size**2)
-    links = links.reshape(size, size)
+    pairs = (labels[:, None] * size + labels[near]).ravel()
+    links = np.bincount(pairs, minlength=size**2).reshape(size, size)
     shared = (links + links.T) * ~np.eye(size, dtype=bool)
     rows = np.bincount(labels)
     sure = np.zeros(size, bool)

@@ -19,6 +19,7 @@ _LONGEST_RUN = 64  # rows that are compared to find an overlap in the middle
 _VALUES, _TIME, _SUM = range(3)  # the parts of a key: a hash, and the bits of two float64 numbers
 _CLOSE = 0.15  # of the usual second difference, which makes a quarter of the noise
 _SHARED = 6  # the fewest times by which two inputs are compared
+_REVISED = 2  # rows
 _PARTED = "repeats rows that the state has learned, but not the last of them"
 
 
@@ -97,7 +98,7 @@ class Bookmark:
         known = self.keys
         if not (len(known) and len(keys)):
             return 0, True
-        if end := _reached(known, keys, grown):
+        if end := _reached(known, keys, grown) or _at_the_seam(known, keys):
             return end, True
         if not _same_readings(known, keys):
             return (len(keys), False) if _within(known, keys, grown) else (0, True)
@@ -147,6 +148,17 @@ def _reached(known: np.ndarray, keys: np.ndarray, grown: bool) -> int:
     to_a_stamp = np.diff(ticks, prepend=-1, append=len(known) - 1).max()  # rows, at the most
     spans = run >= to_a_stamp and (len(ticks) or run > _SHARED)
     return end * bool(spans or evidence > _SURE or (grown and run == end))
+
+
+def _at_the_seam(known: np.ndarray, keys: np.ndarray) -> int:
+    """How many first rows have the very last times of a clock that gives each row its own.
+
+    They are too few to weigh against chance, and an export may have revised one or two.
+    """
+    last, first = known[-2 * _SHARED :], keys[: 2 * _SHARED]
+    count = int(np.append(np.isin(first[:, _TIME], last[:, _TIME]), False).argmin())
+    revised = (~np.isin(_whole(first[:count]), _whole(last))).sum()
+    return count if revised <= _REVISED and np.diff(known[:, _TIME]).all() else 0
 
 
 def _within(known: np.ndarray, keys: np.ndarray, grown: bool) -> bool:
