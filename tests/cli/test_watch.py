@@ -328,12 +328,12 @@ def test_a_dead_sensor_blinds_no_other(run, watch, rng):
     ]
     lines = ["temp,vib", *(f"{a if n < 800 else ''},{b}" for n, (a, b) in enumerate(rows))]
     found = watch(lines[:1001]) + watch(lines)
-    assert [each["row"] for each in found] == [*range(800), *range(820, 1500)]
+    assert [each["row"] for each in found] == [*range(800), *range(803, 1500)]
     causes = [each["causes"][0] for each in found if each["alarm"]]
     assert [cause["column"] for cause in causes[-2:]] == ["temp", "vib"]
     assert causes[-2]["change"] == "missing"
     near(causes[-1]["expected"], 0.3, 0.03)
-    assert "20 more could not be read" in run("watch s.csv")[0]
+    assert "3 more could not be read" in run("watch s.csv")[0]
 
 
 def test_missing_rows_are_no_leap_in_a_total(watch, rng):
@@ -477,7 +477,7 @@ def test_a_slow_meter_is_no_clock(watch, rng):
 def test_all_sensors_stop(watch, rng):
     lines = log(rng, 700)
     found = watch(lines[:601] + [line[:19] + ",," for line in lines[601:]])
-    assert len(found) == 680
+    assert len(found) == 697
     told = [(c["column"], c["change"]) for each in found[600:] for c in each.get("causes", [])]
     assert {("a", "missing"), ("b", "missing")} <= set(told)
 
@@ -489,3 +489,17 @@ def test_a_column_that_a_later_header_adds(watch, rng):
     found = watch([head, *rows[:400]]) + watch([f"{head},co2", *wider[400:900], head, *rows[900:]])
     assert len(found) == 1000
     assert found[700]["causes"][0]["column"] == "co2"
+
+
+def test_a_fault_during_another_sensors_outage(watch, rng):
+    table = pd.DataFrame(rng.normal([20, 10], 0.5, (900, 2)), columns=["temp", "amps"])
+    table.loc[600:614, "temp"], table.loc[605:609, "amps"] = np.nan, 80
+    lines = table.to_csv(index=False).splitlines()
+    found = {each["row"]: each for each in watch(lines[:603]) + watch(lines)}
+    assert set(range(900)) - set(found) == {600, 601, 602}
+    assert found[605]["causes"][0]["column"] == "amps"
+
+
+def test_a_row_for_each_reading_is_remarked_on(watch, rng):
+    watch(["sensor,value", *(f"{'abc'[n % 3]},{v}" for n, v in enumerate(rng.normal(size=300)))])
+    assert "if 'sensor' tells sensors apart" in watch.said

@@ -64,9 +64,21 @@ def test_with_nothing_given(rng, device, dim, capacity):
     is_calibrated(found, merged=capacity < 2500)
 
 
-def test_epochs_over_the_same_rows(rng):
-    rows, x = rng.normal(size=(2, 1500, 30))
-    is_calibrated(PointFoam(30).learn(np.tile(rows, (4, 1))).novelty(x))
+@pytest.mark.parametrize("dim", [2, 6, 8, 30])
+@pytest.mark.parametrize(("count", "forgetting"), [(4500, 0), (12_000, 0), (12_000, 2e-4)])
+def test_epochs_over_the_same_rows(rng, device, dim, count, forgetting):
+    rows, x = rng.normal(size=(2, 3000, dim))
+    foam = PointFoam(dim, forgetting=forgetting, device=device)
+    is_calibrated(foam.learn(np.resize(rows, (count, dim))).novelty(x))
+
+
+@pytest.mark.parametrize("source", ["rounded", "often zero"])
+def test_rows_that_coincide_by_nature_are_no_copies(rng, source):
+    rows, x = both = rng.normal(size=(2, 3000, 4))
+    both[:] = (
+        (1.5 * both).round() if source == "rounded" else both * (rng.random((2, 3000, 1)) > 0.3)
+    )
+    assert 0.07 < (PointFoam(4).learn(rows).novelty(x) > 0.9).float().mean() < 0.13
 
 
 @pytest.mark.parametrize("dim", [2, 3, 30])

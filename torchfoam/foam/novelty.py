@@ -12,6 +12,7 @@ from torch import Tensor
 from ..kernels import backend
 from ..scale.units import FEW_COLUMNS
 from ..storage import Points, Storage
+from ..storage.copies import with_copies
 from ..storage.neighbourhood import Neighbourhood
 
 _LAG = 1 / 16  # of turnover, by which a calibration may trail the memory
@@ -39,6 +40,8 @@ class Calibration:
         if self._near:
             strangeness = self._near.strangeness(rows, own)
         else:
+            if isinstance(storage, Points):
+                own = with_copies(storage.field(), rows, own)
             strangeness = _distance(_log_height_without(storage, rows, own))
         self._places, order = strangeness.log1p().sort(stable=True)
         weight = weight[order] / weight.sum()

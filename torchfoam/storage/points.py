@@ -176,7 +176,7 @@ class Points(Storage):
             variance = fields.variance(spread, space.dim)
             return variance ** (-space.dim / 2) * (-square / (2 * variance)).exp()
 
-        return weight * (
+        return (share - weight).clamp_min(0) + weight * (
             height(spread, square) - rest * height(narrower, square / rest ** (2 * merging.CHOSEN))
         )
 

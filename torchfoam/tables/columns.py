@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -108,6 +109,12 @@ def may_fill(names: Sequence[str], values: np.ndarray, filled: np.ndarray) -> li
 def may_be_a_sensor(name: str) -> bool:
     """By its name alone, where there are no values to go by."""
     return not any(kind.fullmatch(name) for kind in (_ID, _MAYBE_ID, _LABEL, _MAYBE_LABEL, _TIME))
+
+
+def takes_turns(cells: Sequence[str]) -> bool:
+    """Whether a few words alternate, as sensors' names do where each reading has a row."""
+    changes = sum(a != b for a, b in pairwise(cells))
+    return 2 * changes > len(cells) > _CLASSES * len(set(cells))
 
 
 def _asked(wanted: str, names: Sequence[str]) -> Iterator[list[int]]:

@@ -127,7 +127,10 @@ def _chosen(read: _Read, wanted: str | None, remarks: list[str]) -> Table:
     names, values = [reader.names[at] for at in used], read.values[:, used]
     usable = np.asarray(np.isfinite(values).all(1))
     if not usable.any():
-        raise ValueError(f"no row has a number in each of {columns.listed(names)}")
+        raise ValueError(
+            f"no row has a number in each of {columns.listed(names)}; "
+            "fill the gaps, or choose with --columns"
+        )
     skipped = np.flatnonzero(~usable)
     for row in skipped[:_LISTED].tolist():
         line = f"line {read.lines.number[row]}; " if read.lines else ""

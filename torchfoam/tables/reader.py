@@ -92,6 +92,12 @@ class Reader:
         names = [self.names[at] for at in others]
         used, remarks = columns.choose(names, values[:, others], filled[others], wanted, True)
         self.used = [others[at] for at in used]
+        if len(used) == 1:
+            remarks += [
+                f"if {self.names[at]!r} tells sensors apart, give each a column: they are now mixed"
+                for at in others
+                if not np.isfinite(values[:, at]).any() and columns.takes_turns(texts[at])
+            ]
         if wanted is None and self.titled:
             spare = columns.may_fill(names, values[:, others], filled[others])
             self.spare = [others[at] for at in spare if at not in used]

@@ -18,7 +18,7 @@ from ...tracker import Cause, Event, Tracker
 from ..terminal import say, working
 from .bookmark import Bookmark, keys_of
 from .latecomers import Latecomers
-from .outages import PATIENCE, SPAN, Outages
+from .outages import Outages
 from .pace import MEMORY, Pace, pace_of
 from .settings import Settings
 from .silences import Silences
@@ -180,7 +180,7 @@ class Watcher:
         """With the gaps filled in that are no faults; and remarks on those."""
         self._outages = self._outages or Outages(rows.values.shape[1])
         filled, began = self._outages.bridged(rows)
-        why = f"as over {PATIENCE} of the last {SPAN} rows had such gaps, last values now fill them"
+        why = "as such gaps last or recur, last values now fill them"
         return filled, [(row, f"{rows.faults[row]}; {why}") for row in began]
 
     def _number(self, rows: Rows, lines: Lines, remarks: Remarks) -> np.ndarray:
@@ -210,7 +210,7 @@ class Watcher:
         read, spare = np.isfinite(rows.legible[good]), rows.spare[good]
         for row, column in self._latecomers.beginning(spare) if spare.size else ():
             say(
-                f"row {numbers[row]}: {self._spare()[column]} has a reading; from here on it can "
+                f"row {numbers[row]}: {self._spare()[column]} has a reading; after 100 it can "
                 "raise alarms, but has no part in the states"
             )
         answers, at = [], 0
