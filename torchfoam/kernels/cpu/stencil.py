@@ -33,12 +33,33 @@ def locate(
 
     A `margin` of 0 means reading, which wraps. What is learned arrives with its images.
     """
+    wraps = False
+    for axis in range(0 if margin else len(shape)):
+        wraps |= frame[PERIOD * len(shape) + axis] > 0
+    if wraps:  # so that the usual case is compiled with no division in it
+        _locate(x, start, count, frame, shape, width, margin, work, np.bool_(True))
+    else:
+        _locate(x, start, count, frame, shape, width, margin, work, np.bool_(False))
+
+
+@inline
+def _locate(
+    x: Any,
+    start: int,
+    count: int,
+    frame: Any,
+    shape: Any,
+    width: int,
+    margin: int,
+    work: Any,
+    wraps: Any,
+) -> None:
     dim = len(shape)
     for row in range(count):
         index, fits = 0.0, True
         for axis in range(dim):
             scale, origin = frame[SCALE * dim + axis], frame[ORIGIN * dim + axis] + (width // 2 - 1)
-            low, period = frame[LOW * dim + axis], 0.0 if margin else frame[PERIOD * dim + axis]
+            low, period = frame[LOW * dim + axis], frame[PERIOD * dim + axis] if wraps else 0.0
             u = wrapped(np.float64(x[(start + row) * dim + axis]), low, period) * scale - origin
             first = np.floor(u)
             work[axis * BLOCK + row] = u - first
