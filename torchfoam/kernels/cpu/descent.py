@@ -324,10 +324,9 @@ def _descend_screened(field: Dents, rows: Any, free: Any, rested: Any, negligibl
     """
     frame, table = field.frame.numpy(), field.table.numpy()
     moving, crowded = np.arange(len(rows)), np.zeros(len(rows), bool)
-    leaps = free is None
+    leaps, left = free is None, screened.queries(field, torch.from_numpy(rows))
     for _ in range(_ROUNDS):
         here = rows if len(moving) == len(rows) else rows[moving]
-        left = screened.queries(field, torch.from_numpy(here))
         window = screen.window(field, left, negligible).double().numpy()
         bounds, lists, lengths = screened.shortlists(field, left, f.SHORTLIST, None, None, window)
         full = lengths == f.SHORTLIST
@@ -345,10 +344,13 @@ def _descend_screened(field: Dents, rows: Any, free: Any, rested: Any, negligibl
         if here is not rows:
             rows[moving] = here
         rested[moving], crowded[moving] = still, full
-        moved = screened.queries(field, torch.from_numpy(here)).sub_(left)[:, : here.shape[1]]
+        after = screened.queries(field, torch.from_numpy(here))
+        moved = left.sub_(after)[:, : here.shape[1]].norm(dim=1).numpy()
         # Too small a move for float32 to show lies within the slack that the window allows.
-        if not len(moving := moving[lead | (moved.norm(dim=1).numpy() > f.SETTLED)]):
+        going = np.flatnonzero(lead | (moved > f.SETTLED))
+        if not len(moving := moving[going]):
             break
+        left = after if len(going) == len(after) else after[torch.from_numpy(going)]
     crowded[moving] = True
     if crowded.any():
         here, still = rows[crowded], np.zeros(crowded.sum(), bool)
