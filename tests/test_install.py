@@ -37,6 +37,21 @@ def test_loops_are_cached_outside_the_package_and_follow_its_constants(installed
     assert float(*run(code, tmp_path / "cache")) == pytest.approx(-(100**2) / 2, abs=1)
 
 
+def test_watch_leaves_the_trackers_loops_to_a_second_process(tmp_path):
+    code = """
+import torch
+from torchfoam.cli.watch.compiling import compile_loops
+from torchfoam.tracker.loops import loops
+torch.set_num_threads(2)
+compile_loops(30, True)
+print(loops("judging")._judge.signatures)
+"""
+    settings = {"XDG_CACHE_HOME": str(tmp_path), "NUMBA_CACHE_DIR": "", "PYTHONPATH": str(ROOT)}
+    assert python("-c", code, env=os.environ | settings).strip() == "[]"
+    kept = {path.name.split("-")[0] for path in tmp_path.rglob("*.nbc")}
+    assert {"judging._judge", "contexts._follow", "screened._sum"} <= kept
+
+
 def test_with_nowhere_to_cache(installed, tmp_path):
     (tmp_path / "file").touch()  # not even root can make a folder inside it
     assert installed[1](LEARN, tmp_path / "file") == ["2.0"]

@@ -17,6 +17,7 @@ from ...tables.reader import Reader, Rows
 from ...tracker import Cause, Event, Tracker
 from ..terminal import say, working
 from .bookmark import Bookmark, keys_of
+from .compiling import compile_loops
 from .latecomers import Latecomers
 from .outages import Outages
 from .pace import MEMORY, Pace, pace_of
@@ -249,6 +250,7 @@ class Watcher:
         self, rows: np.ndarray, gaps: np.ndarray | None, numbers: np.ndarray, text: list[str]
     ) -> Answers:
         assert self.tracker
+        compile_loops(self.tracker.foam.dim, not self.settings.bandwidth)
         series, window = torch.from_numpy(rows), self.settings.window
         series = series if self._recent is None else torch.cat([self._recent, series])
         x = delay_embed(series, window)

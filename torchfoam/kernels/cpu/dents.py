@@ -225,7 +225,7 @@ def sum_tiles(
     tiles, boxes, runs, images, log_gain = field
     queries, periods, far, bounds, sums, guesses, wrapped = work
     data, z, period, dim = pointer(tiles), pointer(queries), pointer(periods), x.shape[1]
-    size, wraps = (dim + 2) * WIDTH, False
+    size, wraps = (dim + 2) * WIDTH, np.bool_(False)  # a literal would compile all below twice
     of_tiles, of_runs = (pointer(boxes), boxes.shape[2]), (pointer(runs), runs.shape[2])
     for axis in range(dim):
         period[axis] = frame[PERIOD, axis] / frame[BANDWIDTH, axis]

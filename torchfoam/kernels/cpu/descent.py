@@ -103,7 +103,7 @@ def _evaluate_on(
         score: Any,
         work: Any,
     ) -> None:
-        dents.sum_tiles(field, frame, x, active, log_height, score, True, work)
+        dents.sum_tiles(field, frame, x, active, log_height, score, np.bool_(True), work)
 
     def on_lattice(
         field: Any,

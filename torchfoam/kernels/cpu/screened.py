@@ -19,6 +19,7 @@ _WIDTH = 32  # bounds in a run
 _RUN = (0,) * _WIDTH
 _CROWD = 16  # where over one in this many terms count, a row takes them in bulk
 _FEW = 512  # dents; in a smaller tile no row is worth deferring for its own sake
+_SMALL = 1 << 16  # terms; so few do not repay the compiling of another loop
 _FAINTEST = -60.0  # log weight; any less would make the next product subnormal, and slow
 _NONE = screen.NOTHING / 2  # no real bound is this low
 
@@ -206,6 +207,7 @@ def sums(
     own_slack = left.numpy()[:, -1] * np.float32(screened.rounding)
     top, mass, pulled = np.full(count, -np.inf), np.zeros(count), np.zeros((count, moments * dim))
     defers = bool(in_full) and known is None and x.dtype is torch.float64
+    defers &= count * len(dents.table) > _SMALL
     rule = f.negligible(dents, x), screen.tolerance(x, known), f.widest(dim), defers
     deferred = np.zeros(count, bool)
     table, slack, log_unit = dents.table.numpy(), screened.slack.numpy(), float(screened.log_unit)
