@@ -79,6 +79,7 @@ def speed(data: Path) -> None:
         "Error",
         "recall",
         "Speed-up",
+        "The first time",
         "Right",
         "Twin's",
         "Layer step",
@@ -101,11 +102,21 @@ def speed(data: Path) -> None:
         ours, found = timed(partial(foam.recall, cue))
         theirs, attended = timed(partial(twin.recall, cue))
         right = [recalled(each, wanted, learned) for each in (found.position, attended)]
-        cells += [show(ours), f"{theirs / ours:.1f}×", *right]
+        first = min(first_recall(learned, cue) for _ in range(10))
+        cells += [show(ours), f"{theirs / ours:.1f}×", f"{theirs / first:.1f}×", *right]
         for capacity in (32_768, 1024):
             ours, theirs = layer_steps(x, capacity)
             cells += [show(ours), f"{theirs / ours:.1f}×"]
         row(name, *cells)
+
+
+def first_recall(learned: Tensor, cue: Tensor) -> float:
+    """On a foam that has been read, but has yet to find out which of its dents stand alone."""
+    foam = PointFoam(learned.shape[1]).learn(learned)
+    foam.log_density(cue)
+    began = time.perf_counter()
+    foam.recall(cue)
+    return time.perf_counter() - began
 
 
 def recalled(found: Tensor, wanted: Tensor, learned: Tensor) -> float:

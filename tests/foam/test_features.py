@@ -103,6 +103,24 @@ def test_merged_dents_have_marginals_too(rng, backend):
         near(foam.expect([0.4, 0], known=[True, False])[1], joint @ y / joint.sum(), 1e-7)
 
 
+@pytest.mark.parametrize("count", [1, 200])
+def test_recall_is_the_same_again_and_follows_what_is_learned_next(rng, count):
+    rows = rng.normal(size=(600, 40))
+    foam, cue = PointFoam(40, 0.5).learn(rows), rows[:count] + 1.5 * rng.normal(size=(count, 40))
+    first = foam.recall(cue)
+    assert torch.equal(foam.recall(cue).position, first.position)
+    foam.learn(first.position.unique(dim=0) + 0.02)
+    near(foam.recall(cue).position, first.position + 0.01, 1e-5)
+
+
+def test_a_far_cue_that_sees_one_dent_ends_between_it_and_its_neighbour(rng, device):
+    rows = 30 * rng.normal(size=(50, 40))
+    way = np.eye(40)[0]
+    foam = PointFoam(40, 1.0, device=device).learn(np.r_[rows, rows + way])
+    for _ in range(2):
+        near(foam.recall(rows - 60 * way).position, rows + way / 2, 1e-5)
+
+
 def test_new_cues_in_many_columns_blend_their_neighbours(rng, device):
     x = rng.normal(size=(900, 4)) @ rng.normal(size=(4, 40)) + rng.normal(size=(900, 40))
     rows, known = x[:800], rng.random((100, 40)) < 0.7

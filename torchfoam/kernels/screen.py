@@ -8,7 +8,7 @@ slack could matter. So the sum is right however far the data spans, and fast whe
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -47,6 +47,7 @@ class Screen:
     slack: Tensor  #: each dent's part of it
     settled: int
     filled: int = 0
+    alone: dict[Any, Any] = field(default_factory=dict)  #: for a back end's descent
 
 
 def suits(dents: Dents) -> bool:

@@ -317,6 +317,14 @@ def _descend_all(field: Lattice | Dents, rows: Any, free: Any, rested: Any) -> N
     each_row(_descend, len(rows), 20 * cost, arrays, frame, rows, free, rested)
 
 
+def _found_alone(field: Dents, negligible: float) -> Any:
+    """Flags for the dents at whose centres no other counts, kept until the table grows."""
+    key, known = (len(field.table), negligible), field.screen.alone
+    if key not in known:
+        known.clear()
+    return known.setdefault(key, np.zeros(len(field.table), bool))
+
+
 def _descend_screened(field: Dents, rows: Any, free: Any, rested: Any, negligible: float) -> None:
     """Descend among shortlists, and draw up new ones until the particles no longer move.
 
@@ -325,6 +333,8 @@ def _descend_screened(field: Dents, rows: Any, free: Any, rested: Any, negligibl
     frame, table = field.frame.numpy(), field.table.numpy()
     moving, crowded = np.arange(len(rows)), np.zeros(len(rows), bool)
     leaps, left = free is None, screened.queries(field, torch.from_numpy(rows))
+    centred = np.full(len(rows), -1)  # the dent at whose centre each moving particle is
+    alone = _found_alone(field, negligible)
     for _ in range(_ROUNDS):
         here = rows if len(moving) == len(rows) else rows[moving]
         window = screen.window(field, left, negligible).double().numpy()
@@ -335,8 +345,12 @@ def _descend_screened(field: Dents, rows: Any, free: Any, rested: Any, negligibl
         # A dent that far outweighs the rest does so all the way to its centre.
         lead = (lengths > 1) & usable & leaps
         lead[lead] = bounds[lead, 0] - bounds[lead, 1] > window[lead] - negligible + _LEAD
-        here[still | lead] = table[lists[still | lead, 0], :-2]
+        alone[centred[still & (centred == lists[:, 0])]] = True
+        centred = np.where(still | lead, lists[:, 0], -1)
+        here[still | lead] = table[centred[still | lead], :-2]
         lengths[full | still | lead] = 0  # which leaves those particles where they are
+        done = (still | lead) & alone[centred]
+        still |= done
         listed = Listed(table, lists, lengths, negligible, f.widest(len(frame[0])))
         cost = 40 * here.shape[1] * (lengths > 0).mean()
         each_row(_descend, len(here), cost, listed, frame, here, _some(free, moving), still)
@@ -344,13 +358,19 @@ def _descend_screened(field: Dents, rows: Any, free: Any, rested: Any, negligibl
         if here is not rows:
             rows[moving] = here
         rested[moving], crowded[moving] = still, full
+        if not len(some := np.flatnonzero(~(done | full))):
+            moving = some
+            break
+        if len(some) < len(here):
+            here, left = here[some], left.index_select(0, torch.from_numpy(some))
         after = screened.queries(field, torch.from_numpy(here))
         moved = left.sub_(after)[:, : here.shape[1]].norm(dim=1).numpy()
         # Too small a move for float32 to show lies within the slack that the window allows.
-        going = np.flatnonzero(lead | (moved > f.SETTLED))
-        if not len(moving := moving[going]):
+        going = lead[some] | (moved > f.SETTLED)
+        moving, centred = moving[some[going]], centred[some[going]]
+        if not len(moving):
             break
-        left = after if len(going) == len(after) else after[torch.from_numpy(going)]
+        left = after if going.all() else torch.from_numpy(after.numpy()[going])
     crowded[moving] = True
     if crowded.any():
         here, still = rows[crowded], np.zeros(crowded.sum(), bool)
